@@ -1,0 +1,36 @@
+/* Turns what a user typed (files, folders, globs, brace ranges) into a list of files. */
+#pragma once
+#include "contract/error.h"
+
+#include <stdbool.h>
+
+struct ws_file {
+    char *path;        /* absolute */
+    size_t root_bytes; /* if found by walking a folder: the length of that folder's path; else 0 */
+    uint64_t bytes;
+    int64_t modified_ns;
+    int64_t changed_ns;
+};
+
+struct ws_files {
+    struct ws_file *items;
+    size_t count;
+    size_t capacity;
+};
+
+/* Appends to `files`, which starts zeroed. Patterns are absolute and keep their order; the matches
+ * of each are sorted naturally. Folders are walked, without hidden files, READMEs and markers. A
+ * pattern that matches nothing is an error. */
+WS_MUST_CHECK int ws_files_find(struct ws_files *files, const char *const *patterns, size_t count,
+                                struct ws_error *err);
+
+/* Appends one file by its exact path. */
+WS_MUST_CHECK int ws_files_add(struct ws_files *files, const char *path, struct ws_error *err);
+
+/* Fails with WS_CHANGED if the file is no longer as it was found. */
+WS_MUST_CHECK int ws_file_check_unchanged(const struct ws_file *file, struct ws_error *err);
+
+void ws_files_clear(struct ws_files *files);
+
+/* Orders "2" before "10". */
+int ws_natural_compare(const char *a, const char *b);

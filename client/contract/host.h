@@ -1,0 +1,13 @@
+/* What this process may use of the machine. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The CPUs in the affinity mask, capped by the cgroup's quota. At least 1. */
+unsigned ws_host_cores(void);
+
+/* Whether to run the kernels in *_avx2.c files (AVX2, FMA, F16C). WARMSET_SIMD=off says no. */
+bool ws_host_has_avx2(void);
+
+/* A monotonic clock. */
+uint64_t ws_now_ns(void);

@@ -1,0 +1,57 @@
+/* What the loader knows of a file format: bytes in, rows out. */
+#pragma once
+#include "contract/files.h"
+#include "formats/stream.h"
+#include "store/piece.h"
+
+#include <jansson.h>
+
+/* The shards of one load, as the user named them. */
+struct ws_source {
+    struct ws_files shards;   /* empty if a client feeds them */
+    struct ws_files sidecars; /* other files that are read, and so are part of the identity */
+    const json_t *options;    /* borrowed: format, dtype, features, classes, split, ... */
+    json_t *metadata;         /* for users, such as "classes"; goes into the manifest */
+};
+
+struct ws_shard {
+    uint64_t index;
+    const char *path;
+    struct ws_stream *stream;
+};
+
+struct ws_array_format; /* formats/array.h: formats whose headers give every size */
+
+struct ws_format {
+    const char *name;
+    bool inflates; /* whether a gzip or zlib shard is inflated before it is parsed */
+
+    /* Optional. Checks the options and makes what all shards share, from any thread. It may drop
+     * shards, and add sidecars and metadata. It runs for warm loads too, so it must be quick. */
+    int (*open)(struct ws_source *source, void **state, struct ws_error *err);
+    void (*close)(void *state);
+
+    /* Reads one shard to its end. The error gives the place and cause; the loader adds the path. */
+    int (*parse)(void *state, const struct ws_shard *shard, struct ws_piece *piece, uint64_t *rows,
+                 struct ws_error *err);
+
+    /* Instead of `parse`, for shards that are laid out first and filled in place. */
+    const struct ws_array_format *arrays;
+};
+
+/* Gives NULL if no format has this name. */
+const struct ws_format *ws_format_find(const char *name);
+
+/* Picks the format from the options, or else from the names and first bytes of the shards. Fails
+ * with WS_NEEDS_PYTHON for those that only the Python package reads. */
+WS_MUST_CHECK int ws_format_choose(const struct ws_source *source, const struct ws_format **out,
+                                   struct ws_error *err);
+
+/* The same for a shard that a client feeds, from its first bytes once they are inflated. */
+WS_MUST_CHECK int ws_format_choose_fed(const struct ws_source *source, const char *path,
+                                       const uint8_t *head, size_t head_bytes,
+                                       const struct ws_format **out, struct ws_error *err);
+
+/* If these first bytes are a Git LFS pointer, an error page or the like, fills `err` with what they
+ * are and returns true. The loader asks when a shard fails to parse. */
+bool ws_format_explain(const uint8_t *head, size_t head_bytes, struct ws_error *err);

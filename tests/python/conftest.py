@@ -1,0 +1,34 @@
+"""Gives every test a server of its own, on a temporary socket."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import warmset
+from support import server
+
+# Child processes must import the same build, and no framework may look for an accelerator.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [str(Path(warmset.__file__).parents[1]), str(Path(__file__).parents[1])]
+)
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.setdefault("KERAS_BACKEND", "jax")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=8")
+
+
+@pytest.fixture(autouse=True)
+def socket_path(monkeypatch):
+    """The server starts on first use, so a test may first set WARMSET_MEMORY or WARMSET_IO."""
+    # Not tmp_path: a socket's path has at most 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="warmset-test-") as folder:
+        path = os.path.join(folder, "socket")
+        monkeypatch.setenv("WARMSET_SOCKET", path)
+        yield path
+        server.shut_down(path)
