@@ -1,0 +1,301 @@
+#include "contract/walk.h"
+
+#include "contract/checked.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+/* Links can make a small tree look endless without forming a loop. */
+enum {
+    MAX_REVISITS = 100000,
+    SEEN_SLOTS = 1024
+};
+
+struct folder {
+    const struct folder *parent;
+    dev_t device;
+    ino_t inode;
+    unsigned depth;
+};
+
+struct walk {
+    struct ws_files *files;
+    struct ws_error *err;
+    char path[PATH_MAX];
+    ino_t linked[SEEN_SLOTS]; /* folders lately reached through a link */
+    unsigned revisits;
+};
+
+/* Where a search stands. The path so far is the first `path_bytes` of the walk's. */
+struct place {
+    size_t path_bytes;
+    const char *glob;  /* what is left to match */
+    size_t root_bytes; /* not 0 inside a folder that is taken whole */
+    const struct folder *parent;
+};
+
+static bool is_one_of(const char *text, size_t bytes, const char *const *words)
+{
+    for (; *words; words++)
+        if (strncasecmp(text, *words, bytes) == 0 && !(*words)[bytes])
+            return true;
+    return false;
+}
+
+bool ws_name_is_clutter(const char *name, bool is_folder)
+{
+    static const char *const markers[] = {
+        "_SUCCESS",    "_metadata",  "_common_metadata", "_temporary",  "__MACOSX",
+        "__pycache__", "lost+found", "Thumbs.db",        "desktop.ini", NULL};
+    static const char *const notes[] = {"README",  "LICENSE",   "LICENCE",  "COPYING",    "NOTICE",
+                                        "MD5SUMS", "CHANGELOG", "CITATION", "SHA256SUMS", NULL};
+    static const char *const prose[] = {"", ".md", ".txt", ".rst", ".html", ".pdf", ".cff", NULL};
+    if (name[0] == '.' || is_one_of(name, strlen(name), markers))
+        return true;
+    if (is_folder)
+        return false;
+    size_t stem = strcspn(name, ".");
+    return (is_one_of(name, stem, notes) && is_one_of(name + stem, strlen(name + stem), prose)) ||
+           strncmp(name, "_started_", 9) == 0 || strncmp(name, "_committed_", 11) == 0 ||
+           strstr(name, "_$folder$");
+}
+
+static int64_t nanoseconds(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
+static int append(struct ws_files *files, const char *path, const struct stat *status,
+                  size_t root_bytes, struct ws_error *err)
+{
+    if (S_ISDIR(status->st_mode))
+        return ws_fail(err, WS_INVALID, "%s is a folder, but a file is needed here.", path);
+    if (!S_ISREG(status->st_mode))
+        return ws_fail(err, WS_INVALID,
+                       "%s is a %s, not a regular file. Save its data to a file, or leave it out.",
+                       path, S_ISFIFO(status->st_mode) ? "pipe" : "device or socket");
+    if (files->count >= WS_MAX_FILES)
+        return ws_fail(err, WS_LIMIT, "%s: past the limit of %d files. Pack them into shards.",
+                       path, WS_MAX_FILES);
+    if (files->count == files->capacity) {
+        size_t capacity = ws_max(16, 2 * files->capacity);
+        struct ws_file *items = reallocarray(files->items, capacity, sizeof *items);
+        if (items) {
+            files->items = items;
+            files->capacity = capacity;
+        }
+    }
+    char *copy = files->count < files->capacity ? strdup(path) : NULL;
+    if (!copy)
+        return ws_fail(err, WS_NO_MEMORY, "no memory left for the list of files");
+    files->items[files->count++] = (struct ws_file){.path = copy,
+                                                    .root_bytes = root_bytes,
+                                                    .bytes = (uint64_t)status->st_size,
+                                                    .modified_ns = nanoseconds(status->st_mtim),
+                                                    .changed_ns = nanoseconds(status->st_ctim)};
+    return 0;
+}
+
+static int stat_failed(const char *path, struct ws_error *err)
+{
+    int cause = errno;
+    struct stat link;
+    if ((cause == ENOENT || cause == ELOOP) && lstat(path, &link) == 0 && S_ISLNK(link.st_mode))
+        return ws_fail(err, WS_NOT_FOUND, "%s is a link that leads nowhere. Mend or remove it.",
+                       path);
+    return ws_fail_errno(err, cause, "%s", path);
+}
+
+int ws_files_add(struct ws_files *files, const char *path, struct ws_error *err)
+{
+    struct stat status;
+    return stat(path, &status) ? stat_failed(path, err) : append(files, path, &status, 0, err);
+}
+
+int ws_file_check_unchanged(const struct ws_file *file, struct ws_error *err)
+{
+    struct stat status;
+    bool gone = stat(file->path, &status) != 0;
+    if (gone && errno != ENOENT && errno != ENOTDIR)
+        return ws_fail_errno(err, errno, "%s", file->path);
+    if (gone || (uint64_t)status.st_size != file->bytes ||
+        nanoseconds(status.st_mtim) != file->modified_ns ||
+        nanoseconds(status.st_ctim) != file->changed_ns)
+        return ws_fail(err, WS_CHANGED,
+                       "%s %s during the load. Load again once nothing is writing to it.",
+                       file->path, gone ? "was removed" : "changed");
+    return 0;
+}
+
+static int descend(struct walk *walk, struct place *place, const char *name)
+{
+    size_t bytes = strlen(name);
+    walk->path[place->path_bytes] = 0;
+    if (place->path_bytes + bytes + 2 > sizeof walk->path)
+        return ws_fail(walk->err, WS_LIMIT, "a path is past the limit of %d bytes, in %s",
+                       PATH_MAX - 1, walk->path);
+    walk->path[place->path_bytes] = '/';
+    memcpy(walk->path + place->path_bytes + 1, name, bytes + 1);
+    place->path_bytes += bytes + 1;
+    return 0;
+}
+
+static int search(struct walk *walk, struct place place);
+
+static int enter(struct walk *walk, struct place place, const struct stat *status)
+{
+    struct folder folder = {place.parent, status->st_dev, status->st_ino,
+                            place.parent ? place.parent->depth + 1 : 0};
+    for (const struct folder *above = place.parent; above; above = above->parent)
+        if (above->device == folder.device && above->inode == folder.inode)
+            return 0;
+    if (folder.depth > WS_MAX_FOLDER_DEPTH)
+        return ws_fail(walk->err, WS_LIMIT, "folders nest past the limit of %d, at %s",
+                       WS_MAX_FOLDER_DEPTH, walk->path);
+    place.parent = &folder;
+    return search(walk, place);
+}
+
+static int count_link(struct walk *walk, ino_t inode)
+{
+    ino_t *slot = &walk->linked[inode % SEEN_SLOTS];
+    if (*slot == inode && ++walk->revisits > MAX_REVISITS)
+        return ws_fail(walk->err, WS_LIMIT,
+                       "links lead to the same folders over %d times. Remove some, such as %s",
+                       MAX_REVISITS, walk->path);
+    *slot = inode;
+    return 0;
+}
+
+/* Takes an entry that has matched. While some of the glob is left, only folders count. */
+static int visit(struct walk *walk, struct place place, DIR *dir, const struct dirent *entry)
+{
+    if (entry->d_type == DT_SOCK || (*place.glob && entry->d_type == DT_REG))
+        return 0;
+    int rc = descend(walk, &place, entry->d_name);
+    if (rc)
+        return rc;
+    /* A hidden name that got this far was asked for. */
+    bool hidden = entry->d_name[0] == '.';
+    bool clutter = !hidden && ws_name_is_clutter(entry->d_name, false);
+    struct stat status;
+    if (fstatat(dirfd(dir), entry->d_name, &status, 0)) {
+        bool harmless = clutter || (*place.glob && (errno == ENOENT || errno == ELOOP));
+        return harmless ? 0 : stat_failed(walk->path, walk->err);
+    }
+    if (S_ISDIR(status.st_mode)) {
+        rc = entry->d_type == DT_LNK ? count_link(walk, status.st_ino) : 0;
+        return rc ? rc : enter(walk, place, &status);
+    }
+    if (*place.glob || clutter)
+        return 0;
+    return append(walk->files, walk->path, &status, place.root_bytes, walk->err);
+}
+
+static bool matches(const char *part, const char *name)
+{
+    if (name[0] != '.')
+        return (!part || fnmatch(part, name, 0) == 0) && !ws_name_is_clutter(name, true);
+    return part && fnmatch(part, name, FNM_PERIOD) == 0 && strcmp(name, ".") != 0 &&
+           strcmp(name, "..") != 0 && strcmp(name, ".DS_Store") != 0 && name[1] != '_';
+}
+
+/* Visits the entries that match `part`, or all if it is NULL. */
+static int list(struct walk *walk, struct place place, const char *part)
+{
+    walk->path[place.path_bytes] = 0;
+    DIR *dir = opendir(place.path_bytes ? walk->path : "/");
+    if (!dir)
+        return ws_fail_errno(walk->err, errno, "%s: cannot list the folder", walk->path);
+    int rc = 0;
+    while (!rc) {
+        errno = 0;
+        const struct dirent *entry = readdir(dir);
+        walk->path[place.path_bytes] = 0;
+        if (!entry) {
+            if (errno)
+                rc = ws_fail_errno(walk->err, errno, "%s: cannot list the folder", walk->path);
+            break;
+        }
+        if (matches(part, entry->d_name))
+            rc = visit(walk, place, dir, entry);
+    }
+    closedir(dir);
+    return rc;
+}
+
+/* Takes the path so far, which no wildcard chose, if it exists. */
+static int take_exact(struct walk *walk, struct place place)
+{
+    const char *path = place.path_bytes ? walk->path : "/";
+    struct stat status;
+    if (stat(path, &status)) {
+        int cause = errno;
+        if (cause == ENOTDIR || cause == ENAMETOOLONG ||
+            (cause == ENOENT && (*place.glob || lstat(path, &status))))
+            return 0;
+        errno = cause;
+        return stat_failed(path, walk->err);
+    }
+    if (!S_ISDIR(status.st_mode))
+        return *place.glob ? 0 : append(walk->files, path, &status, 0, walk->err);
+    /* ".." leads to a folder that we are in, and is no loop. */
+    if (strcmp(strrchr(path, '/'), "/..") == 0)
+        place.parent = NULL;
+    return enter(walk, place, &status);
+}
+
+/* The path so far is a folder. */
+static int search(struct walk *walk, struct place place)
+{
+    if (!*place.glob || strcmp(place.glob, "**") == 0) {
+        place.glob = "";
+        place.root_bytes = place.root_bytes ? place.root_bytes : place.path_bytes;
+        return list(walk, place, NULL);
+    }
+    size_t bytes = strcspn(place.glob, "/");
+    struct place next = place;
+    next.glob += bytes + strspn(place.glob + bytes, "/");
+    char *part = strndup(place.glob, bytes);
+    if (!part)
+        return ws_fail(walk->err, WS_NO_MEMORY, "no memory left for a pattern");
+    int rc;
+    if (strcmp(part, "**") == 0) {
+        rc = search(walk, next);
+        if (!rc && strncmp(next.glob, "**/", 3) != 0)
+            rc = list(walk, place, NULL);
+    } else if (strpbrk(part, "*?[\\")) {
+        rc = list(walk, next, part);
+    } else {
+        rc = descend(walk, &next, part);
+        if (!rc)
+            rc = take_exact(walk, next);
+    }
+    free(part);
+    return rc;
+}
+
+int ws_walk(struct ws_files *files, const char *folder, const char *glob, struct ws_error *err)
+{
+    struct walk walk = {.files = files, .err = err};
+    struct place place = {.path_bytes = strlen(folder), .glob = glob};
+    if (place.path_bytes >= sizeof walk.path)
+        return ws_fail_errno(err, ENAMETOOLONG, "%.200s...", folder);
+    memcpy(walk.path, folder, place.path_bytes + 1);
+    /* "?" and "[é]" must match one character, whatever locale this process runs in. */
+    locale_t utf8 = strpbrk(glob, "?[") ? newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL) : NULL;
+    locale_t before = uselocale(utf8);
+    int rc = take_exact(&walk, place);
+    uselocale(before);
+    if (utf8)
+        freelocale(utf8);
+    return rc;
+}
