@@ -1,0 +1,76 @@
+"""Builds the sdist, and from it a wheel that carries its libraries and their licences.
+
+Usage: python tools/packaging/make_wheel.py OUTPUT_FOLDER
+"""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+# Cloud TPU VMs run Ubuntu 22.04. auditwheel adds the tags of any older glibc that also serves.
+PLATFORM = f"manylinux_2_35_{platform.machine()}"
+
+
+def run_module(*arguments):
+    # auditwheel looks for patchelf on the PATH.
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        [sys.executable, "-m", *arguments],
+        env={**os.environ, "PATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    if done.returncode:
+        too_new = "too-recent versioned symbols" in done.stdout
+        advice = "Build the wheel on Ubuntu 22.04 or Debian 12." if too_new else ""
+        sys.exit(f"{done.stdout}\n{arguments[0]} failed. {advice}")
+
+
+def copyright_file(bundled):
+    """The notice of the Debian package that a library such as libspng-1a2b3c4d.so.0 came from."""
+    name = re.sub(r"-[0-9a-f]{8}(?=\.)", "", bundled.name)
+    owner = subprocess.run(["dpkg-query", "-S", f"*/{name}"], capture_output=True, text=True)
+    notice = Path("/usr/share/doc", owner.stdout.partition(":")[0], "copyright")
+    if not notice.is_file():
+        sys.exit(f"Found no licence for {name}. Install it from apt, with /usr/share/doc kept.")
+    return notice
+
+
+def add_licences(tree):
+    (metadata,) = tree.glob("*.dist-info")
+    folder = metadata / "licenses" / "bundled"
+    folder.mkdir(parents=True)
+    for library in tree.glob("warmset.libs/*"):
+        notice = copyright_file(library)
+        shutil.copyfile(notice, folder / f"{notice.parent.name}.txt")
+        # Debian's notices point to the long licences instead of quoting them.
+        for name in re.findall(r"/usr/share/common-licenses/([\w.-]*\w)", notice.read_text()):
+            shutil.copyfile(f"/usr/share/common-licenses/{name}", folder / f"{name}.txt")
+
+
+def main(output):
+    output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        # A copy, because setuptools writes into the tree that it builds.
+        shutil.copytree(ROOT, work / "source", ignore=shutil.ignore_patterns("build", ".git"))
+        run_module("build", "--outdir", work / "plain", work / "source")
+        (plain,) = work.glob("plain/*.whl")
+        run_module("auditwheel", "repair", "--plat", PLATFORM, "-w", work / "audited", plain)
+        run_module("wheel", "unpack", "-d", work / "tree", *work.glob("audited/*.whl"))
+        (tree,) = work.glob("tree/*")
+        add_licences(tree)
+        run_module("wheel", "pack", "-d", work, tree)
+        for product in [*work.glob("plain/*.tar.gz"), *work.glob("*.whl")]:
+            print(shutil.copy(product, output))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
