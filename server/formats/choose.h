@@ -1,0 +1,8 @@
+/* The part of choosing a format that changes the list of shards. The rest is in format.h. */
+#pragma once
+#include "formats/format.h"
+
+/* Takes out what a walk found beside the shards of this format, such as stats.json or LICENSE, and
+ * lists the first few under "ignored" in the metadata. Files that the user named always stay. */
+WS_MUST_CHECK int ws_format_drop_strays(struct ws_source *source, const struct ws_format *format,
+                                        struct ws_error *err);
