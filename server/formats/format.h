@@ -26,6 +26,10 @@ struct ws_format {
     const char *name;
     bool inflates; /* whether a gzip or zlib shard is inflated before it is parsed */
 
+    /* Whether its columns are never smaller than its files, so that the budget can refuse a load
+     * before it reads. */
+    bool keeps_every_byte;
+
     /* Optional. Checks the options and makes what all shards share, from any thread. It may drop
      * shards, and add sidecars and metadata. It runs for warm loads too, so it must be quick. */
     int (*open)(struct ws_source *source, void **state, struct ws_error *err);
