@@ -1,0 +1,166 @@
+"""Some rows of a column in the form that the server takes: levels of lengths over values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import DataError, SchemaError
+
+Array = NDArray[Any]
+
+# `enum ws_column_flag` in server/store/piece.h.
+INFER = 1
+UNTYPED = 8
+
+VALUES = -1  # in place of a level of lists: the values under all of them
+BYTES_DTYPES = ("binary", "text")
+
+
+@dataclass(frozen=True)
+class Flat:
+    dtype: str
+    values: Array  # one value along the first axis; or the bytes of binary and text
+    lengths: tuple[Array, ...] = ()  # outermost first; binary and text end with byte counts
+    flags: int = 0
+    # Only for levels that have nulls: one flag for each list at that level, or for each scalar.
+    valid: dict[int, Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.lengths[0] if self.lengths else self.values)
+
+    @property
+    def is_bytes(self) -> bool:
+        return self.dtype in BYTES_DTYPES
+
+    @property
+    def depth(self) -> int:
+        return len(self.lengths) - self.is_bytes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape[1:])
+
+    def describe(self) -> str:
+        axes = ["*"] * self.depth + [str(size) for size in self.shape]
+        return f"{self.dtype}[{','.join(axes)}]" if axes else self.dtype
+
+    def nested(self, lengths: Array, valid: Array | None = None) -> Flat:
+        """These rows gathered into lists."""
+        masks = {level + (level != VALUES): mask for level, mask in self.valid.items()}
+        if valid is not None:
+            masks[0] = valid
+        return replace(self, lengths=(lengths, *self.lengths), valid=masks)
+
+    def unfolded(self, depth: int) -> Flat:
+        """Turns leading axes of the shape into levels of lists, until there are `depth`."""
+        values, lengths = self.values, self.lengths
+        while len(lengths) < depth and values.ndim > 1:
+            count, size, *rest = values.shape
+            lengths = (*lengths, np.full(count, size, np.int64))
+            values = values.reshape(count * size, *rest)
+        return replace(self, values=values, lengths=lengths)
+
+    def rows(self, start: int, stop: int) -> Flat:
+        lengths, spans = [], {}
+        for level, sizes in enumerate(self.lengths):
+            spans[level] = slice(start, stop)
+            lengths.append(sizes[start:stop])
+            start = int(sizes[:start].sum())
+            stop = start + int(lengths[-1].sum())
+        scalars = math.prod(self.shape)
+        spans[VALUES] = (
+            spans[self.depth] if self.is_bytes else slice(start * scalars, stop * scalars)
+        )
+        valid = {level: mask[spans[level]] for level, mask in self.valid.items()}
+        return replace(self, values=self.values[start:stop], lengths=tuple(lengths), valid=valid)
+
+    def mask(self, level: int) -> Array:
+        """Which entries at this level are not null."""
+        if level in self.valid:
+            return self.valid[level]
+        if level == VALUES and not self.is_bytes:
+            return np.ones(self.values.size, bool)
+        return np.ones(len(self.lengths[level]), bool)
+
+
+Chunk = dict[str, Flat]
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    if dtype.kind in "US":
+        return f"{dtype.kind}{dtype.itemsize // (4 if dtype.kind == 'U' else 1)}"
+    return f"V{dtype.itemsize}" if dtype.type is np.void else str(dtype.name)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def null_of(dtype: np.dtype[Any]) -> Array | None:
+    """NaN or NaT, if the type has one."""
+    if dtype.kind in "mM":
+        return np.array("NaT", dtype)
+    return np.array(np.nan, dtype) if dtype.kind in "fc" or dtype.name == "bfloat16" else None
+
+
+def from_array(values: Array, valid: Array | None = None) -> Flat:
+    """`valid` has the shape of `values`, which may hold anything where it is false."""
+    masks = {}
+    if valid is not None and not valid.all():
+        null = null_of(values.dtype)
+        values = np.where(valid, values, np.zeros((), values.dtype) if null is None else null)
+        if null is None:
+            masks[VALUES] = valid.reshape(-1)
+    return Flat(dtype_name(values.dtype), values, valid=masks)
+
+
+def join(parts: list[Flat]) -> Flat:
+    """The rows of all parts, end to end."""
+    typed = [part for part in parts if not part.flags & UNTYPED] or parts
+    first = typed[0]
+    for part in parts:
+        if part.describe() != first.describe() and not part.flags & UNTYPED:
+            raise SchemaError(f"some rows are {first.describe()} and others {part.describe()}.")
+    if len(parts) == 1:
+        return first
+    parts = [like(part, first) for part in parts]
+    levels = {level for part in parts for level in part.valid}
+    return replace(
+        first,
+        values=np.concatenate([part.values for part in parts]),
+        lengths=tuple(map(np.concatenate, zip(*(part.lengths for part in parts), strict=True))),
+        valid={level: np.concatenate([part.mask(level) for part in parts]) for level in levels},
+    )
+
+
+def like(column: Flat, model: Flat) -> Flat:
+    """Gives `column` the type of `model` as far as that changes no value."""
+    if column.flags & UNTYPED and column.depth <= model.depth:
+        empty = (np.zeros(0, np.int64),) * (len(model.lengths) - len(column.lengths))
+        values = np.empty((0, *model.shape), model.values.dtype)
+        return Flat(model.dtype, values, column.lengths + empty, model.flags, column.valid)
+    return replace(column.unfolded(model.depth), flags=model.flags & INFER | column.flags & UNTYPED)
+
+
+def count_rows(chunk: Chunk) -> int:
+    counts = {len(column): name for name, column in chunk.items()}
+    if len(counts) > 1:
+        found = ", ".join(f"{name!r} has {rows}" for rows, name in counts.items())
+        raise DataError(f"columns differ in their number of rows: {found}. Give each the same.")
+    return next(iter(counts), 0)
+
+
+def is_wanted(name: str, columns: list[str] | None) -> bool:
+    """Whether `name` is asked for, or is part of or holds a column that is."""
+    return columns is None or any(
+        f"{name}.".startswith(f"{wanted}.") or wanted.startswith(f"{name}.") for wanted in columns
+    )
