@@ -1,0 +1,200 @@
+#include "core/request.h"
+
+#include "contract/checked.h"
+#include "contract/text.h"
+#include "core/connection.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum destination {
+    REQUEST,
+    OPTIONS,
+    PYTHON
+};
+
+static const struct keyword {
+    const char *name;
+    enum destination destination;
+} known[] = {
+    {"name", REQUEST},    {"columns", REQUEST}, {"version", REQUEST},  {"reload", REQUEST},
+    {"detach", REQUEST},  {"format", OPTIONS},  {"dtype", OPTIONS},    {"features", OPTIONS},
+    {"classes", OPTIONS}, {"split", OPTIONS},   {"on_error", OPTIONS}, {"labels", PYTHON},
+    {"group_by", PYTHON}, {"reader", PYTHON},   {"decode", PYTHON},    {"partition", PYTHON}};
+
+static int no_memory(struct ws_error *err)
+{
+    return ws_fail(err, WS_NO_MEMORY, "no memory left for a request");
+}
+
+static bool is_event(const json_t *body, const char *name)
+{
+    const char *event = json_string_value(json_object_get(body, "event"));
+    return event && strcmp(event, name) == 0;
+}
+
+static int take_error(const json_t *body, struct ws_error *err)
+{
+    char *message = ws_json_to_bytes(json_object_get(body, "message"));
+    int code = (int)json_integer_value(json_object_get(body, "code"));
+    ws_error_set(err, code > 0 ? code : WS_SERVER, "%s", message ? message : "the request failed");
+    free(message);
+    return ws_error_code(err);
+}
+
+static int await_reply(const struct ws_request *request, struct ws_channel *channel,
+                       struct ws_message *reply, struct ws_error *err)
+{
+    for (;; ws_message_clear(reply)) {
+        int rc = ws_channel_receive(channel, reply, err);
+        if (rc)
+            return ws_fail_at(err, "the server gave no answer (its log is beside its socket)");
+        if (is_event(reply->body, "error"))
+            return take_error(reply->body, err);
+        if (is_event(reply->body, "done"))
+            return 0;
+        if (is_event(reply->body, "progress") && request->on_progress &&
+            !request->on_progress(reply->body, request->context))
+            return 0;
+    }
+}
+
+static void await_close(struct ws_channel *channel)
+{
+    struct ws_message message;
+    struct ws_error closed;
+    while (ws_channel_receive(channel, &message, &closed) == 0)
+        ws_message_clear(&message);
+}
+
+int ws_request_run(const struct ws_request *request, json_t *body, struct ws_message *reply,
+                   struct ws_error *err)
+{
+    *reply = (struct ws_message){.fd = -1};
+    if (!body)
+        return no_memory(err);
+    struct ws_channel *channel = NULL;
+    int fd = -1;
+    bool start = request->start || ws_connection_has_journal(request->socket_path);
+    int rc = ws_connection_open(request->socket_path, start, NULL, &fd, err);
+    if (rc || fd < 0)
+        goto done;
+    rc = ws_channel_open(fd, &channel, err);
+    if (rc)
+        goto done;
+    rc = ws_channel_send(channel, body, -1, err);
+    /* A server that hung up may have said why first. */
+    if (!rc || rc == WS_SERVER)
+        rc = await_reply(request, channel, reply, err);
+    if (rc)
+        ws_message_clear(reply);
+    else if (request->await_close)
+        await_close(channel);
+done:
+    ws_channel_close(channel);
+    json_decref(body);
+    return rc;
+}
+
+int ws_request_named(const char *socket_path, const char *op, const char *name,
+                     struct ws_message *reply, struct ws_error *err)
+{
+    json_t *body = json_pack("{ss so}", "op", op, "name", ws_json_from_bytes(name));
+    int rc = ws_request_run(&(struct ws_request){.socket_path = socket_path}, body, reply, err);
+    if (!rc && !reply->body)
+        return ws_fail(err, WS_NO_DATASET,
+                       "no dataset is named \"%s\": no server is running, so nothing is warm. "
+                       "Load it first, or check WARMSET_SOCKET.",
+                       name);
+    return rc;
+}
+
+int ws_request_list(const char *socket_path, json_t **out, struct ws_error *err)
+{
+    struct ws_message reply;
+    int rc = ws_request_run(&(struct ws_request){.socket_path = socket_path},
+                            json_pack("{ss}", "op", "list"), &reply, err);
+    if (rc)
+        return rc;
+    json_object_del(reply.body, "event");
+    *out = reply.body ? json_incref(reply.body)
+                      : json_pack("{sn s[] s[]}", "server", "datasets", "loads");
+    ws_message_clear(&reply);
+    return *out ? 0 : no_memory(err);
+}
+
+static bool is_url(const char *path)
+{
+    size_t scheme = strspn(path, "abcdefghijklmnopqrstuvwxyz0123456789+");
+    return scheme && strncmp(path + scheme, "://", 3) == 0;
+}
+
+static int add_path(json_t *list, const char *path, struct ws_error *err)
+{
+    if (!path || !*path)
+        return ws_fail(err, WS_INVALID, "a path is empty. For the current folder, give \".\".");
+    if (is_url(path))
+        return ws_fail(err, WS_NEEDS_PYTHON, "%s: only the Python package reads URLs", path);
+    /* A quoted glob keeps the shell from expanding "~". */
+    const char *home = strncmp(path, "~/", 2) == 0 ? getenv("HOME") : NULL;
+    char cwd[PATH_MAX] = "", *absolute;
+    if (home)
+        path += 2;
+    else if (path[0] != '/' && !getcwd(cwd, sizeof cwd))
+        return ws_fail_errno(err, errno, "%s: cannot find the current folder", path);
+    while (strncmp(path, "./", 2) == 0 && path[2] != '/')
+        path += 2;
+    const char *base = home ? home : cwd;
+    if (strcmp(path, ".") == 0)
+        path = "";
+    bool slash = *base && *path && base[strlen(base) - 1] != '/';
+    if (asprintf(&absolute, "%s%s%s", base, slash ? "/" : "", path) < 0)
+        return no_memory(err);
+    /* The default name comes from the paths, so "data/" must be spelled as "data" is. */
+    for (size_t end = strlen(absolute); end > 1 && absolute[end - 1] == '/'; end--)
+        absolute[end - 1] = 0;
+    int failed = json_array_append_new(list, ws_json_from_bytes(absolute));
+    free(absolute);
+    return failed ? no_memory(err) : 0;
+}
+
+static int add_keyword(json_t *body, const char *name, json_t *value, struct ws_error *err)
+{
+    const struct keyword *keyword = known;
+    while (keyword < known + WS_COUNT_OF(known) && strcmp(keyword->name, name) != 0)
+        keyword++;
+    if (keyword == known + WS_COUNT_OF(known))
+        return ws_fail(err, WS_INVALID,
+                       "\"%s\" is not an option of load. Use name, format, columns, version, "
+                       "reload, detach, dtype, features, classes, split or on_error.",
+                       name);
+    /* Options are part of the identity, so a default must look the same as saying nothing. */
+    const char *text = json_string_value(value);
+    if (json_is_null(value) || (strcmp(name, "on_error") == 0 && text && !strcmp(text, "raise")))
+        return 0;
+    if (keyword->destination == PYTHON)
+        return ws_fail(err, WS_NEEDS_PYTHON, "only the Python package loads with \"%s\"", name);
+    json_t *object = keyword->destination == OPTIONS ? json_object_get(body, "options") : body;
+    return json_object_set(object, name, value) ? no_memory(err) : 0;
+}
+
+int ws_request_describe_load(const char *const *paths, size_t path_count, json_t *keywords,
+                             json_t **out, struct ws_error *err)
+{
+    if (!paths || !path_count)
+        return ws_fail(err, WS_INVALID, "give at least one file, folder or glob to load");
+    json_t *body = json_pack("{ss s[] s{}}", "op", "load", "paths", "options");
+    int rc = body ? 0 : no_memory(err);
+    for (size_t i = 0; !rc && i < path_count; i++)
+        rc = add_path(json_object_get(body, "paths"), paths[i], err);
+    for (void *at = json_object_iter(keywords); !rc && at; at = json_object_iter_next(keywords, at))
+        rc = add_keyword(body, json_object_iter_key(at), json_object_iter_value(at), err);
+    if (rc)
+        json_decref(body);
+    else
+        *out = body;
+    return rc;
+}

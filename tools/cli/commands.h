@@ -1,0 +1,47 @@
+/* The commands of `warmset`. Each returns 0 or a WS_* code, which main() reports. */
+#pragma once
+#include "contract/error.h"
+
+#include <stdbool.h>
+
+enum flag {
+    FLAG_NAME,
+    FLAG_FORMAT,
+    FLAG_COLUMNS,
+    FLAG_DTYPE,
+    FLAG_SPLIT,
+    FLAG_CLASSES,
+    FLAG_FEATURES,
+    FLAG_ON_ERROR,
+    FLAG_LABELS,
+    FLAG_GROUP_BY,
+    FLAG_RELOAD,
+    FLAG_DETACH,
+    FLAG_ROWS,
+    FLAG_START,
+    FLAG_JSON,
+    FLAG_COUNT
+};
+
+struct arguments {
+    const char *flags[FLAG_COUNT]; /* NULL if not given, and empty for a switch that is */
+    const char *const *operands;
+    size_t operand_count;
+    char **typed; /* the command's name and all after it, ending in NULL */
+};
+
+/* For wrong usage, which exits with 2. No code of warmset.h is negative. */
+enum {
+    WRONG_USAGE = -1
+};
+
+int run_load(const struct arguments *arguments, struct ws_error *err);
+int run_ls(const struct arguments *arguments, struct ws_error *err);
+int run_info(const struct arguments *arguments, struct ws_error *err);
+int run_peek(const struct arguments *arguments, struct ws_error *err);
+int run_change(const struct arguments *arguments, struct ws_error *err); /* drop, pin, unpin */
+int run_restart(const struct arguments *arguments, struct ws_error *err);
+int run_stop(const struct arguments *arguments, struct ws_error *err);
+
+/* Becomes `python -m MODULE WORDS...`, so it returns only a failure. `need` says what for. */
+int hand_to_python(const char *module, char *const *words, const char *need, struct ws_error *err);

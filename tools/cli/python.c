@@ -1,0 +1,49 @@
+/* Handing over to the Python package, for what only it can do. */
+#include "cli/commands.h"
+
+#include <errno.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* A mere folder called warmset is found too, but has no origin. */
+static char probe[] = "import importlib.util as u, sys; s = u.find_spec('warmset'); "
+                      "sys.exit(not (s and s.origin))";
+
+static int check_package(char *python, const char *need, struct ws_error *err)
+{
+    pid_t pid;
+    int status = 0;
+    int errnum =
+        posix_spawnp(&pid, python, NULL, NULL, (char *[]){python, "-c", probe, NULL}, environ);
+    if (!errnum && (waitpid(pid, &status, 0) < 0 || status == 0))
+        return 0;
+    return ws_fail(err, WS_NEEDS_PYTHON,
+                   "%s.\n%s %s. Run `pip install .` in warmset's source folder, or set "
+                   "WARMSET_PYTHON to a Python that has warmset.",
+                   need, python, errnum ? "cannot be run" : "does not have the warmset package");
+}
+
+int hand_to_python(const char *module, char *const *words, const char *need, struct ws_error *err)
+{
+    char *python = getenv("WARMSET_PYTHON");
+    if (!python || !*python)
+        python = "python3";
+    int rc = check_package(python, need, err);
+    if (rc)
+        return rc;
+    size_t count = 0;
+    while (words[count])
+        count++;
+    char *head[] = {python, "-m", (char *)module};
+    char **argv = calloc(1, sizeof head + (count + 1) * sizeof *words);
+    if (!argv)
+        return ws_fail(err, WS_NO_MEMORY, "no memory left for the arguments");
+    memcpy(mempcpy(argv, head, sizeof head), words, count * sizeof *words);
+    execvp(python, argv);
+    rc = ws_fail_errno(err, errno, "cannot run %s", python);
+    free(argv);
+    return rc;
+}
