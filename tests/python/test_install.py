@@ -1,0 +1,93 @@
+"""`make install` and tools/setup. The slower ways to install are in test_packaging.py."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.commands import ROOT, output
+
+pytestmark = pytest.mark.unsanitized
+
+HEADER = (ROOT / "client/include/warmset.h").read_text()
+VERSION = re.search(r'WS_VERSION "(.*)"', HEADER)[1]
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stage")
+    output("make", "-C", ROOT, "install", f"DESTDIR={folder}", "PREFIX=/opt/ws", MAKEFLAGS="")
+    return folder
+
+
+def test_install_lays_out_a_prefix(stage):
+    files = {str(path.relative_to(stage)) for path in stage.rglob("*") if path.is_file()}
+    assert files == {
+        f"opt/ws/{name}"
+        for name in [
+            *["bin/warmset", "bin/warmsetd", "include/warmset.h", "share/man/man1/warmset.1"],
+            *["lib/libwarmset.so", "lib/libwarmset.so.0", f"lib/libwarmset.so.{VERSION}"],
+            "lib/pkgconfig/warmset.pc",
+        ]
+    }
+    assert "prefix=/opt/ws\n" in (stage / "opt/ws/lib/pkgconfig/warmset.pc").read_text()
+
+
+def test_the_library_exports_its_header_and_nothing_else(stage):
+    library = stage / "opt/ws/lib/libwarmset.so"
+    symbols = output("nm", "--dynamic", "--defined-only", "--format=just-symbols", library)
+    assert set(symbols.split()) == set(re.findall(r"^WS_API [^(]*?(ws_\w+)\(", HEADER, re.M))
+    needs = output("readelf", "--dynamic", library)
+    assert "soname: [libwarmset.so.0]" in needs
+    assert not re.search("jemalloc|uring", needs)
+
+
+def test_the_c_example_builds_against_the_installed_copy(stage, tmp_path):
+    prefix = stage / "opt/ws"
+    flags = output(
+        *["pkg-config", "--cflags", "--libs", "warmset"],
+        PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig",
+        PKG_CONFIG_SYSROOT_DIR=stage,
+    )
+    source, program = ROOT / "tools/examples/sum_column.c", tmp_path / "sum_column"
+    output("cc", "-std=c11", "-Wall", "-Werror", source, *shlex.split(flags), "-o", program)
+
+    values = np.arange(30_000, dtype=np.float32).reshape(2, 5000, 3)
+    for shard, x in enumerate(values):
+        np.savez(tmp_path / f"{shard}.npz", id=np.arange(len(x)), x=x)
+    printed = output(
+        program, "x", f"{tmp_path}/*.npz", PATH=prefix / "bin", LD_LIBRARY_PATH=prefix / "lib"
+    )
+    assert printed == f"10000 rows, sum {sum(range(30_000))}\n"
+
+
+def test_the_header_and_the_package_have_one_version():
+    assert f'\nversion = "{VERSION}"\n' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_setup_names_only_the_missing_package(tmp_path):
+    for folder in output("pkg-config", "--variable=pc_path", "pkg-config").strip().split(":"):
+        for description in Path(folder).glob("*.pc"):
+            if description.stem != "liburing":
+                shutil.copy(description, tmp_path)
+    done = subprocess.run(
+        [ROOT / "tools/setup", "--check", "build"],
+        env={**os.environ, "PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert done.stderr.endswith("sudo apt-get install liburing-dev\n")
+
+
+def test_a_venv_that_is_given_is_left_alone(tmp_path):
+    output(sys.executable, "-m", "venv", "--without-pip", tmp_path)
+    before = sorted(tmp_path.rglob("*"))
+    output("make", "-C", ROOT, "venv", f"VENV={tmp_path}", MAKEFLAGS="")
+    assert sorted(tmp_path.rglob("*")) == before

@@ -1,0 +1,135 @@
+"""Every way to install with pip gives a working product. These use pip's and apt's mirrors."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from support.commands import ROOT, output
+
+pytestmark = pytest.mark.stress
+
+MAIN_JOB = """
+import json, os, subprocess, sys, tempfile
+import numpy as np
+import warmset
+
+assert warmset.__file__.startswith(sys.prefix)
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+    for shard, save in enumerate([np.savez, np.savez_compressed]):
+        ids = np.arange(500) + 500 * shard
+        save(f"{shard}.npz", id=ids, x=np.outer(ids, np.ones(7)))
+    command = os.path.join(sys.prefix, "bin", "warmset")
+    subprocess.run([command, "load", "*.npz", "--name", "job"], check=True)
+    try:
+        batches = list(warmset.load("*.npz", name="job").batches(64, seed=0))
+        order = np.concatenate([batch["id"] for batch in batches]).tolist()
+        assert order != sorted(order) == list(range(1000))
+        assert all((batch["x"].T == batch["id"]).all() for batch in batches)
+        assert json.loads(subprocess.check_output([command, "doctor", "--json"]))
+    finally:
+        warmset.stop()
+print("numpy", np.__version__)
+"""
+
+
+def find_python(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for python in [
+        *pyenv.glob(f"versions/{version}.*/bin/python"),
+        shutil.which(f"python{version}"),
+    ]:
+        if python and subprocess.run([python, "-V"], capture_output=True).returncode == 0:
+            return python
+    pytest.skip(f"no Python {version} on the PATH or under pyenv")
+
+
+def make_wheel(python):
+    """The sdist and the wheel."""
+    printed = output("make", "-s", "-C", ROOT, "wheel", f"PYTHON={python}", MAKEFLAGS="")
+    return [ROOT / line for line in printed.splitlines()[-2:]]
+
+
+def install(python, venv, *requirements):
+    output(python, "-m", "venv", venv)
+    output(venv / "bin/pip", "install", *requirements, PYTHONPATH="")
+
+
+def run_main_job(venv):
+    return output(venv / "bin/python", "-c", MAIN_JOB, PYTHONPATH="", PATH=os.devnull)
+
+
+@pytest.fixture(scope="module")
+def oldest():
+    return make_wheel(find_python("3.10"))
+
+
+@pytest.mark.parametrize(("version", "numpy"), [("3.10", "1.24"), ("3.13", "2")])
+def test_the_wheel_works_at_both_ends(version, numpy, tmp_path):
+    python = find_python(version)
+    install(python, tmp_path, make_wheel(python)[1], f"numpy=={numpy}.*")
+    assert f"numpy {numpy}." in run_main_job(tmp_path)
+
+
+def test_the_wheel_is_audited_typed_and_carries_its_licences(oldest):
+    wheel = oldest[1]
+    assert min(map(int, re.findall(r"manylinux_2_(\d+)", wheel.name))) <= 35
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    assert {"warmset/py.typed", "warmset/_native/__init__.pyi"} <= set(names)
+    libraries = [name for name in names if re.match(r"warmset\.libs/.+", name)]
+    notices = [name for name in names if "/licenses/bundled/lib" in name]
+    assert len(libraries) == len(notices) > 0
+
+
+@pytest.mark.parametrize("source", ["checkout", "sdist", "git"])
+def test_pip_builds_it(source, request, tmp_path):
+    if source == "sdist":
+        requirement = request.getfixturevalue("oldest")[0]
+    elif source == "git":
+        requirement = f"git+{ROOT.as_uri()}"
+    else:
+        requirement = tmp_path / "checkout"
+        output("git", "clone", ROOT, requirement)
+    install(sys.executable, tmp_path / "venv", requirement)
+    assert "numpy" in run_main_job(tmp_path / "venv")
+
+
+def test_pip_names_the_system_packages_that_are_missing(oldest, tmp_path, monkeypatch):
+    monkeypatch.setenv("PKG_CONFIG_LIBDIR", str(tmp_path))
+    with pytest.raises(AssertionError, match=r"missing system packages: .*libjemalloc-dev"):
+        install(sys.executable, tmp_path, oldest[0])
+
+
+@pytest.mark.skipif(
+    os.geteuid() != 0 or not shutil.which("debootstrap"), reason="needs root and debootstrap"
+)
+def test_the_wheel_runs_on_a_bare_ubuntu_22_04_with_no_network(oldest, tmp_path):
+    root = tmp_path / "root"
+    output(
+        "debootstrap",
+        "--variant=minbase",
+        "--components=main,universe",
+        "--include=python3-venv",
+        "jammy",
+        root,
+    )
+    assert not [*root.glob("usr/bin/*cc"), *root.glob("usr/include/*.h")]
+    pip = [find_python("3.10"), "-m", "pip"]
+    output(*pip, "download", "--dest", root / "wheels", oldest[1], PYTHONPATH="")
+    (root / "job.py").write_text(MAIN_JOB)
+    script = """
+        mount -t proc proc /proc
+        python3 -m venv /venv
+        /venv/bin/pip install --no-index /wheels/*.whl
+        /venv/bin/python /job.py
+    """
+    isolated = ["unshare", "--net", "--mount", f"--root={root}", "env", "-i", "PATH=/usr/bin"]
+    assert "numpy" in output(*isolated, "sh", "-ec", script)
+    shutil.rmtree(root)
