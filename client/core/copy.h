@@ -1,0 +1,33 @@
+/* The inner loop of a shuffled batch: scattered rows of one size into a dense array. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    WS_CACHE_LINE_BYTES = 64,
+    WS_COPY_AHEAD_ROWS = 64
+};
+
+/* `rows` has WS_COPY_AHEAD_ROWS more entries than `count`, which are only prefetched. */
+typedef void ws_copy_fn(const uint8_t *const *rows, size_t count, size_t row_bytes, uint8_t *out);
+
+ws_copy_fn ws_copy_rows;
+#ifdef __x86_64__
+ws_copy_fn ws_copy_rows_avx2;
+#else
+#define ws_copy_rows_avx2 NULL
+#endif
+
+/* How many rows ahead to prefetch: enough lines in flight to hide the latency of memory. */
+static inline size_t ws_copy_distance(size_t row_bytes)
+{
+    size_t rows = 4096 / (row_bytes + 1) + 1;
+    return rows < WS_COPY_AHEAD_ROWS ? rows : WS_COPY_AHEAD_ROWS;
+}
+
+/* The hardware's own prefetcher takes over within a long row. */
+static inline void ws_prefetch_row(const uint8_t *row, size_t bytes)
+{
+    for (size_t at = 0; at < bytes && at < 2048; at += WS_CACHE_LINE_BYTES)
+        __builtin_prefetch(row + at);
+}

@@ -1,0 +1,312 @@
+#include "core/gather.h"
+
+#include "contract/checked.h"
+#include "core/hash.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BLOCK = 512, /* rows found at a time, in a loop so tight that its cache misses overlap */
+    AHEAD = 4
+};
+
+struct ws_gatherer {
+    const struct ws_plan *plan;
+    void *scratch[]; /* for each output that has a codec */
+};
+
+/* Some rows of one output. */
+struct slice {
+    const struct ws_batch *batch;
+    const struct ws_output *output;
+    const struct ws_array *array;
+    size_t begin;
+    size_t end;
+    struct ws_fault *fault;
+};
+
+static uint8_t *row_out(const struct slice *slice, size_t slot)
+{
+    return slice->array->values + slot * slice->output->row_bytes;
+}
+
+static int blame(const struct slice *slice, int64_t row)
+{
+    slice->fault->row = row;
+    slice->fault->output = (size_t)(slice->output - slice->batch->plan->outputs);
+    return ws_error_code(&slice->fault->error);
+}
+
+static int put_values(const struct ws_output *output, struct ws_extent extent, uint8_t *out,
+                      struct ws_error *err)
+{
+    size_t bytes = extent.count * output->input.value_bytes;
+    if (!output->casts)
+        memcpy(out, extent.data, bytes);
+    else if (!ws_cast_run(&output->cast, extent.data, out, bytes / output->cast.from_bytes))
+        return ws_fail(err, WS_BAD_DATA,
+                       "a value does not fit in %s. Cast to a wider type, or leave the column out.",
+                       ws_scalar_name(output->cast.to));
+    return 0;
+}
+
+static void put_filler(const struct ws_output *output, uint8_t *out, size_t bytes)
+{
+    if (!output->filler_bytes || !bytes) {
+        memset(out, 0, bytes);
+        return;
+    }
+    memcpy(out, output->filler, output->filler_bytes);
+    for (size_t done = output->filler_bytes; done < bytes; done *= 2)
+        memcpy(out + done, out, ws_min(done, bytes - done));
+}
+
+static int put_one_hot(const struct ws_output *output, struct ws_extent extent, uint8_t *out,
+                       struct ws_error *err)
+{
+    memset(out, 0, output->row_bytes);
+    for (size_t at = 0; at < output->input.value_bytes; at += output->cast.from_bytes) {
+        int64_t label = -1;
+        if (!ws_cast_run(&output->cast, extent.data + at, &label, 1) || label < 0 ||
+            (uint64_t)label >= output->length)
+            return ws_fail(err, WS_BAD_DATA,
+                           "label %" PRId64 " is not one of %" PRIu64
+                           " classes counted from 0. Correct the label or the number of classes.",
+                           label, output->length);
+        memcpy(out + (size_t)label * output->filler_bytes, output->filler, output->filler_bytes);
+        out += output->length * output->filler_bytes;
+    }
+    return 0;
+}
+
+static int put_row(const struct slice *slice, size_t slot, struct ws_extent extent)
+{
+    const struct ws_output *output = slice->output;
+    struct ws_error *err = &slice->fault->error;
+    uint8_t *out = row_out(slice, slot);
+    switch (output->kind) {
+    case WS_OUTPUT_RAGGED:
+        for (unsigned level = 0; level < output->input.levels; level++)
+            slot = (size_t)slice->array->offsets[level][slot];
+        return put_values(output, extent, out + slot * output->value_bytes, err);
+    case WS_OUTPUT_PADDED: {
+        int rc = ws_output_fit(output, &extent, err);
+        if (rc)
+            return rc;
+        size_t bytes = extent.count * output->value_bytes;
+        put_filler(output, out + bytes, output->row_bytes - bytes);
+        return put_values(output, extent, out, err);
+    }
+    case WS_OUTPUT_LENGTH:
+        *(int32_t *)out = (int32_t)ws_min(extent.count, output->length);
+        return 0;
+    case WS_OUTPUT_ONE_HOT:
+        return put_one_hot(output, extent, out, err);
+    default:
+        return put_values(output, extent, out, err);
+    }
+}
+
+static int fill_by_row(const struct slice *slice)
+{
+    const struct ws_input input = slice->output->input;
+    const size_t prefetch_unit = slice->output->kind == WS_OUTPUT_LENGTH ? 0 : input.value_bytes;
+    struct ws_extent extents[BLOCK];
+    for (size_t first = slice->begin; first < slice->end; first += BLOCK) {
+        size_t count = ws_min(BLOCK, slice->end - first);
+        for (size_t i = 0; i < count; i++) {
+            extents[i] = ws_input_extent(&input, slice->batch->rows[first + i]);
+            __builtin_prefetch(extents[i].data, 0, 2);
+        }
+        for (size_t i = 0; i < count; i++) {
+            if (i + AHEAD < count)
+                ws_prefetch_row(extents[i + AHEAD].data, extents[i + AHEAD].count * prefetch_unit);
+            if (put_row(slice, first + i, extents[i]))
+                return blame(slice, slice->batch->rows[first + i]);
+        }
+    }
+    return 0;
+}
+
+static void fill_copied(const struct slice *slice)
+{
+    const struct ws_input input = slice->output->input;
+    const size_t row_bytes = slice->output->row_bytes;
+    const size_t distance = ws_copy_distance(row_bytes);
+    const uint8_t *rows[BLOCK + WS_COPY_AHEAD_ROWS];
+    for (size_t first = slice->begin; first < slice->end; first += BLOCK) {
+        size_t count = ws_min(BLOCK, slice->end - first);
+        size_t known = ws_min(count + distance, slice->end - first);
+        for (size_t i = 0; i < known; i++)
+            rows[i] = ws_input_extent(&input, slice->batch->rows[first + i]).data;
+        for (size_t i = known; i < count + distance; i++)
+            rows[i] = row_out(slice, first);
+        for (size_t i = 0; first == slice->begin && i < ws_min(distance, count); i++)
+            ws_prefetch_row(rows[i], row_bytes);
+        slice->batch->plan->copy_rows(rows, count, row_bytes, row_out(slice, first));
+    }
+}
+
+static int fill_packed(const struct slice *slice)
+{
+    const struct ws_output *output = slice->output;
+    const int64_t *starts = slice->batch->epoch->starts + slice->batch->position;
+    const int64_t *row = slice->batch->rows + (starts[slice->begin] - starts[0]);
+    const int64_t *last = slice->batch->rows + (starts[slice->end] - starts[0]);
+    const size_t unit = output->kind == WS_OUTPUT_PACKED ? output->value_bytes : sizeof(int32_t);
+    for (size_t slot = slice->begin; slot < slice->end; slot++) {
+        uint8_t *out = row_out(slice, slot);
+        for (int32_t segment = 1; segment <= starts[slot + 1] - starts[slot]; segment++, row++) {
+            if (output->kind == WS_OUTPUT_PACKED && last - row > AHEAD) {
+                struct ws_extent ahead = ws_input_extent(&output->input, row[AHEAD]);
+                ws_prefetch_row(ahead.data, ahead.count * output->input.value_bytes);
+            }
+            struct ws_extent extent = ws_input_extent(&output->input, *row);
+            if (ws_output_fit(output, &extent, &slice->fault->error) ||
+                (output->kind == WS_OUTPUT_PACKED &&
+                 put_values(output, extent, out, &slice->fault->error)))
+                return blame(slice, *row);
+            for (size_t i = 0; output->kind != WS_OUTPUT_PACKED && i < extent.count; i++)
+                ((int32_t *)out)[i] = output->kind == WS_OUTPUT_SEGMENTS ? segment : (int32_t)i;
+            out += extent.count * unit;
+        }
+        put_filler(output, out, (size_t)(row_out(slice, slot + 1) - out));
+    }
+    return 0;
+}
+
+/* A row that can come twice in an epoch is keyed by position, so that its copies differ. */
+static uint64_t row_key(const struct ws_batch *batch, size_t slot)
+{
+    const struct ws_plan *plan = batch->plan;
+    int64_t row = plan->key_indices ? plan->key_indices[batch->rows[slot]] : batch->rows[slot];
+    return ws_hash(batch->epoch ? batch->epoch->row_key : 0,
+                   ws_sampling_repeats(&plan->sampling) ? batch->position + slot : (uint64_t)row);
+}
+
+static int64_t shard_of(const struct ws_output *output, int64_t row)
+{
+    const int64_t *start = output->shard_starts;
+    for (size_t span = output->shard_count; span > 1; span -= span / 2)
+        start += start[span / 2] <= row ? span / 2 : 0;
+    return start - output->shard_starts;
+}
+
+static void fill_numbers(const struct slice *slice)
+{
+    const struct ws_output *output = slice->output;
+    int64_t *out = (int64_t *)slice->array->values;
+    for (size_t slot = slice->begin; slot < slice->end; slot++) {
+        int64_t row = ws_input_select(&output->input, slice->batch->rows[slot]);
+        out[slot] = output->kind == WS_OUTPUT_ROW     ? row
+                    : output->kind == WS_OUTPUT_SHARD ? shard_of(output, row)
+                                                      : (int64_t)row_key(slice->batch, slot);
+    }
+}
+
+static int fill_output(const struct slice *slice)
+{
+    switch (slice->output->kind) {
+    case WS_OUTPUT_PACKED:
+    case WS_OUTPUT_SEGMENTS:
+    case WS_OUTPUT_POSITIONS:
+        return fill_packed(slice);
+    case WS_OUTPUT_ROW:
+    case WS_OUTPUT_SHARD:
+    case WS_OUTPUT_KEY:
+        fill_numbers(slice);
+        return 0;
+    case WS_OUTPUT_MASK:
+        memset(row_out(slice, slice->begin), true, slice->end - slice->begin);
+        return 0;
+    case WS_OUTPUT_DECODED:
+        return 0;
+    default:
+        if (slice->output->kind != WS_OUTPUT_FIXED || slice->output->casts)
+            return fill_by_row(slice);
+        fill_copied(slice);
+        return 0;
+    }
+}
+
+/* `_row` and `_shard` stay, so that the user can tell which row it was. */
+static void mask_row(const struct ws_batch *batch, size_t slot)
+{
+    for (size_t i = 0; i < batch->array_count; i++) {
+        const struct ws_output *output = &batch->plan->outputs[i];
+        if (output->kind != WS_OUTPUT_ROW && output->kind != WS_OUTPUT_SHARD)
+            memset(batch->arrays[i].values + slot * output->row_bytes, 0, output->row_bytes);
+    }
+}
+
+static int decode_row(struct ws_gatherer *gatherer, struct slice *slice, size_t slot)
+{
+    const struct ws_batch *batch = slice->batch;
+    for (size_t i = 0; i < batch->array_count; i++) {
+        const struct ws_output *output = slice->output = &batch->plan->outputs[i];
+        if (output->kind != WS_OUTPUT_DECODED)
+            continue;
+        slice->array = &batch->arrays[i];
+        struct ws_extent extent = ws_input_extent(&output->input, batch->rows[slot]);
+        if (output->codec->run(output->codec, gatherer->scratch[i], extent.data,
+                               extent.count * output->input.value_bytes, row_key(batch, slot),
+                               row_out(slice, slot), &slice->fault->error))
+            return blame(slice, batch->rows[slot]);
+    }
+    return 0;
+}
+
+int ws_gather(struct ws_gatherer *gatherer, struct ws_batch *batch, size_t begin, size_t end,
+              size_t *masked, struct ws_fault *fault)
+{
+    struct slice slice = {.batch = batch, .begin = begin, .end = end, .fault = fault};
+    bool decodes = false;
+    for (size_t i = 0; i < batch->array_count; i++) {
+        slice.output = &batch->plan->outputs[i];
+        slice.array = &batch->arrays[i];
+        decodes |= slice.output->kind == WS_OUTPUT_DECODED;
+        int rc = fill_output(&slice);
+        if (rc)
+            return rc;
+    }
+    /* Last, so that masking a row also clears its other columns. */
+    for (size_t slot = begin; decodes && slot < end; slot++) {
+        int rc = decode_row(gatherer, &slice, slot);
+        if (!rc)
+            continue;
+        if (!batch->plan->masks_errors || (rc != WS_BAD_DATA && rc != WS_LIMIT))
+            return rc;
+        mask_row(batch, slot);
+        ++*masked;
+    }
+    return 0;
+}
+
+struct ws_gatherer *ws_gatherer_new(const struct ws_plan *plan)
+{
+    struct ws_gatherer *gatherer =
+        calloc(1, sizeof *gatherer + plan->output_count * sizeof(void *));
+    if (!gatherer)
+        return NULL;
+    gatherer->plan = plan;
+    for (size_t i = 0; i < plan->output_count; i++) {
+        const struct ws_codec *codec = plan->outputs[i].codec;
+        if (codec)
+            gatherer->scratch[i] = codec->scratch_new(codec);
+        if (codec && !gatherer->scratch[i]) {
+            ws_gatherer_free(gatherer);
+            return NULL;
+        }
+    }
+    return gatherer;
+}
+
+void ws_gatherer_free(struct ws_gatherer *gatherer)
+{
+    for (size_t i = 0; gatherer && i < gatherer->plan->output_count; i++)
+        if (gatherer->scratch[i])
+            gatherer->plan->outputs[i].codec->scratch_free(gatherer->scratch[i]);
+    free(gatherer);
+}

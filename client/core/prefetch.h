@@ -1,0 +1,31 @@
+/* Makes the batches of one epoch, in order, on threads that run ahead of one consumer.
+ *
+ * The threads start with the first request and sleep when they are far enough ahead. A forked child
+ * abandons what it inherited and carries on from the same batch with threads of its own. */
+#pragma once
+#include "core/batch.h"
+
+struct ws_prefetch;
+
+struct ws_prefetch_counts {
+    uint64_t batches; /* handed to the consumer */
+    uint64_t rows;
+    uint64_t masked_rows;
+    uint64_t waited_ns;
+};
+
+/* Batch k starts at `position + k * stride`. Borrows `epoch`. */
+WS_MUST_CHECK int ws_prefetch_open(const struct ws_epoch *epoch, uint64_t position, uint64_t stride,
+                                   uint64_t steps, struct ws_prefetch **out, struct ws_error *err);
+
+/* Joins the threads, each of which first finishes its slice. */
+void ws_prefetch_close(struct ws_prefetch *prefetch);
+
+bool ws_prefetch_is_over(const struct ws_prefetch *prefetch);
+
+/* Leaves `*out` NULL if the batch is not ready within `timeout_ms`, or if the epoch is over. A
+ * failure ends the epoch. */
+WS_MUST_CHECK int ws_prefetch_next(struct ws_prefetch *prefetch, unsigned timeout_ms,
+                                   struct ws_batch **out, struct ws_fault *fault);
+
+const struct ws_prefetch_counts *ws_prefetch_counts(const struct ws_prefetch *prefetch);
