@@ -88,11 +88,12 @@ static json_t *parse_features(const char *text)
     json_t *pairs = split_at_commas(text), *features = json_object();
     for (size_t i = 0; features && i < json_array_size(pairs); i++) {
         const char *pair = json_string_value(json_array_get(pairs, i)), *sign = strrchr(pair, '=');
-        if (!sign ||
-            json_object_setn_new(features, pair, (size_t)(sign - pair), json_string(sign + 1))) {
+        char *name = sign ? strndup(pair, (size_t)(sign - pair)) : NULL;
+        if (!name || json_object_set_new(features, name, json_string(sign + 1))) {
             json_decref(features);
             features = NULL;
         }
+        free(name);
     }
     json_decref(pairs);
     return features;
