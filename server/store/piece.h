@@ -29,6 +29,11 @@ WS_MUST_CHECK int ws_piece_add_column(struct ws_piece *piece, const char *name,
                                       const struct ws_type *type, unsigned flags,
                                       struct ws_builder **out, struct ws_error *err);
 
+/* Counts memory that the format holds on the piece's behalf against the budget. What is not
+ * released by then ends with the piece. */
+WS_MUST_CHECK int ws_piece_hold(struct ws_piece *piece, uint64_t bytes, struct ws_error *err);
+void ws_piece_release(struct ws_piece *piece, uint64_t bytes);
+
 /* Gives an untyped column that has no values yet its real dtype, and clears that flag. */
 WS_MUST_CHECK int ws_builder_set_type(struct ws_builder *builder, const struct ws_type *type,
                                       struct ws_error *err);

@@ -38,7 +38,9 @@ WS_MUST_CHECK int ws_piece_open(struct ws_table *table, uint64_t index, const ch
                                 struct ws_piece **out, struct ws_error *err);
 
 /* Checks that every column holds `rows` rows, and takes the piece, also on failure. A piece with no
- * rows agrees with any schema. */
+ * rows agrees with any schema. A failure may be that of a later piece, which was waiting for this
+ * one, so the message already names the file. A finished piece takes about a kilobyte beyond its
+ * values until all before it are in. */
 WS_MUST_CHECK int ws_piece_finish(struct ws_piece *piece, uint64_t rows, struct ws_error *err);
 
 /* Leaves the shard out whole. Accepts NULL. */

@@ -1,0 +1,37 @@
+/* All that one table gets its memory from. */
+#pragma once
+#include "store/account.h"
+#include "store/arena.h"
+#include "store/crew.h"
+
+struct ws_region;
+
+struct ws_memory {
+    struct ws_account account;
+    struct ws_pages pages;
+    struct ws_crew *crew;
+
+    /* The memfd. Only the thread that holds the head of the order adds regions. */
+    struct ws_arena *arena;
+    struct ws_region *regions;
+    uint64_t reserved_bytes; /* address space of the regions that grow */
+    unsigned reserved_count;
+    _Atomic uint64_t file_bytes; /* real pages of the memfd, all of them charged */
+    pthread_mutex_t making_lock; /* held to change the state of a region's pages */
+    pthread_cond_t made;
+
+    /* A private jemalloc arena for scratch. */
+    bool has_heap;
+    unsigned heap;
+    _Atomic int64_t idle_heap_bytes; /* an estimate of what is free but still resident */
+};
+
+/* Must be followed by ws_memory_close, also on failure. */
+WS_MUST_CHECK int ws_memory_open(struct ws_memory *memory, const struct ws_budget *budget,
+                                 unsigned threads, struct ws_error *err);
+
+/* Ends the chores, which may refer to anything that the table owns. */
+void ws_memory_stop(struct ws_memory *memory);
+
+/* Frees the regions and the heap, and gives back to the budget all but `kept_bytes`. */
+void ws_memory_close(struct ws_memory *memory, uint64_t kept_bytes);

@@ -1,0 +1,177 @@
+#include "store/internal.h"
+
+#include "contract/checked.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+int ws_table_new(const struct ws_table_options *options, struct ws_table **out,
+                 struct ws_error *err)
+{
+    struct ws_table *table = calloc(1, sizeof *table);
+    if (!table)
+        return ws_fail_memory(err);
+    pthread_mutex_init(&table->lock, NULL);
+    table->may_discard = options->may_discard;
+    table->wishes = ws_wishes_new(options->columns, options->column_count);
+    table->column_index = json_object();
+    int rc = ws_memory_open(&table->memory, &options->budget, options->threads, err);
+    if (!rc && (!table->wishes || !table->column_index))
+        rc = ws_fail_memory(err);
+    if (rc)
+        ws_table_free(table);
+    else
+        *out = table;
+    return rc;
+}
+
+void ws_table_free(struct ws_table *table)
+{
+    if (!table)
+        return;
+    struct ws_memory *memory = &table->memory;
+    ws_memory_stop(memory);
+    for (size_t i = table->head; i < table->waiting.used / sizeof(struct ws_piece *); i++)
+        ws_piece_free(((struct ws_piece **)table->waiting.data)[i]);
+    ws_piece_free(table->first_empty);
+    ws_table_free_columns(table);
+    ws_scratch_free(memory, &table->waiting);
+    ws_scratch_free(memory, &table->shards);
+    ws_scratch_free(memory, &table->strings);
+    ws_memory_close(memory, table->held_bytes);
+    ws_wishes_free(table->wishes);
+    pthread_mutex_destroy(&table->lock);
+    free(table);
+}
+
+bool ws_table_wants(const struct ws_table *table, const char *name)
+{
+    return ws_wishes_include(table->wishes, name);
+}
+
+int ws_table_expect(struct ws_table *table, uint64_t bytes, struct ws_error *err)
+{
+    return ws_account_expect(&table->memory.account, bytes, err);
+}
+
+int ws_table_add_shard(struct ws_table *table, const char *path, uint64_t rows,
+                       struct ws_error *err)
+{
+    if (rows > WS_MAX_ITEMS - table->rows)
+        return ws_fail(err, WS_LIMIT, "%s: there are more rows than the limit of 2^56", path);
+    struct ws_layout_shard shard = {table->strings.used, table->rows, rows};
+    int rc = ws_scratch_append(&table->memory, &table->strings, path, strlen(path) + 1, err);
+    if (!rc)
+        rc = ws_scratch_append(&table->memory, &table->shards, &shard, sizeof shard, err);
+    if (!rc)
+        table->rows += rows;
+    return rc;
+}
+
+int ws_table_add_span(struct ws_table *table, const char *name, const struct ws_type *type,
+                      struct ws_span **out, struct ws_error *err)
+{
+    struct ws_table_column *column;
+    uint64_t bytes;
+    int rc = ws_name_check(name, err);
+    if (rc)
+        return rc;
+    if (ws_type_check(type, err))
+        return ws_fail_at(err, "column \"%s\"", name);
+    if (!ws_multiply(table->rows, ws_type_value_bytes(type), &bytes) ||
+        !ws_add(table->span_bytes, bytes, &table->span_bytes))
+        return ws_fail(err, WS_LIMIT, "column \"%s\" has more than 2^64 bytes", name);
+    rc = ws_table_expect(table, table->span_bytes, err);
+    if (!rc)
+        rc = ws_table_find_column(table, name, &column, err);
+    if (!rc)
+        rc = ws_table_list_column(table, column, type, 0, err);
+    if (!rc)
+        rc = ws_region_new(&table->memory, bytes, &column->span.values.region, err);
+    if (rc)
+        return rc;
+    column->laid_out = true;
+    column->outline.rows = table->rows;
+    column->span.values.bytes = bytes;
+    column->span.values.region->prepaid = true;
+    *out = &column->span;
+    return 0;
+}
+
+static int check_range(const struct ws_span *span, uint64_t offset, uint64_t bytes,
+                       struct ws_error *err)
+{
+    if (offset <= span->values.bytes && bytes <= span->values.bytes - offset)
+        return 0;
+    return ws_fail(err, WS_INVALID,
+                   "%" PRIu64 " bytes at %" PRIu64 " lie outside a column of %" PRIu64 " bytes",
+                   bytes, offset, span->values.bytes);
+}
+
+int ws_span_prepare(struct ws_span *span, uint64_t offset, uint64_t bytes, uint8_t **out,
+                    struct ws_error *err)
+{
+    int rc = check_range(span, offset, bytes, err);
+    if (!rc)
+        rc = ws_region_prepare(span->values.region, offset, bytes, err);
+    if (!rc)
+        *out = span->values.region->start + offset;
+    return rc;
+}
+
+int ws_span_written(struct ws_span *span, uint64_t offset, uint64_t bytes, uint32_t crc,
+                    struct ws_error *err)
+{
+    int rc = check_range(span, offset, bytes, err);
+    if (rc || !bytes)
+        return rc;
+    ws_crc_sum_add(&span->values.crc, offset + bytes, crc);
+    span->written_bytes += bytes;
+    return 0;
+}
+
+static int check_wishes(const struct ws_table *table, struct ws_error *err)
+{
+    json_t *found = json_object();
+    int rc = found ? 0 : ws_fail_memory(err);
+    for (const struct ws_table_column *it = table->first_listed; it && !rc; it = it->next_listed)
+        if (json_object_set_new_nocheck(found, it->name, json_true()))
+            rc = ws_fail_memory(err);
+    if (!rc)
+        rc = ws_wishes_check(table->wishes, found, err);
+    json_decref(found);
+    return rc;
+}
+
+/* A column that the user named exactly stays. */
+static void mark_omitted(struct ws_table *table, const json_t *omit)
+{
+    struct ws_table_column **columns = (struct ws_table_column **)table->columns.data;
+    for (size_t i = 0; i < json_array_size(omit); i++) {
+        const char *name = json_string_value(json_array_get(omit, i));
+        const json_t *position = name ? json_object_get(table->column_index, name) : NULL;
+        if (position && !json_object_get(table->wishes->index, name))
+            columns[json_integer_value(position)]->omitted = true;
+    }
+}
+
+int ws_table_settle(struct ws_table *table, const json_t *omit, struct ws_error *err)
+{
+    int rc = ws_crew_check(table->memory.crew, err);
+    if (rc)
+        return rc;
+    if (table->head != table->opened)
+        return ws_fail(err, WS_INVALID, "shard %" PRIu64 " was never finished",
+                       (uint64_t)table->head);
+    if (!table->rows && table->first_empty)
+        rc = ws_table_join(table, table->first_empty, err);
+    if (!rc)
+        rc = check_wishes(table, err);
+    if (rc)
+        return rc;
+    mark_omitted(table, omit);
+    rc = ws_table_place(table, err);
+    table->settled = !rc;
+    return rc;
+}

@@ -1,0 +1,34 @@
+/* The values of one column, in shard order. They wait in scratch while the column is small. A large
+ * one is given a region with room to grow, if there is address space; the rest get theirs when the
+ * table is settled. Only the thread at the head of the order calls these. All zeros is empty. */
+#pragma once
+#include "store/crc.h"
+#include "store/region.h"
+#include "store/scratch.h"
+
+struct ws_part;
+
+struct ws_values {
+    uint64_t bytes;
+    struct ws_region *region;
+    struct ws_crc_sum crc;
+    struct ws_part *first; /* only while there is no region */
+    struct ws_part *last;
+};
+
+/* Reserves a region if `more_bytes` would make the column large. Gives whether it has one. */
+bool ws_values_reserve(struct ws_memory *memory, struct ws_values *values, uint64_t more_bytes);
+
+/* Appends the buffer and leaves it empty. The copy may be left to the crew. */
+WS_MUST_CHECK int ws_values_take(struct ws_memory *memory, struct ws_values *values,
+                                 struct ws_scratch *scratch, struct ws_error *err);
+
+/* Appends bytes that are already in their place in the region. */
+void ws_values_advance(struct ws_values *values, uint64_t bytes, uint32_t crc);
+
+/* Gives a column that has no region one of its exact size, which the crew then fills. */
+WS_MUST_CHECK int ws_values_place(struct ws_memory *memory, struct ws_values *values,
+                                  struct ws_error *err);
+
+/* Frees what still waits in scratch. */
+void ws_values_free(struct ws_memory *memory, struct ws_values *values);
