@@ -1,0 +1,133 @@
+#include "catalog/evict.h"
+
+#include "contract/checked.h"
+#include "contract/text.h"
+
+enum {
+    HOLDERS_IN_A_MESSAGE = 5
+};
+
+static const struct ws_entry *replaced_by(const struct ws_catalog *catalog, const char *name)
+{
+    const struct ws_name *old = name ? ws_catalog_find(catalog, name) : NULL;
+    return old && old->entry->name_count == 1 ? old->entry : NULL;
+}
+
+static bool may_evict(const struct ws_entry *entry, const struct ws_entry *replaced)
+{
+    return !entry->leased && !entry->pin_count &&
+           (entry == replaced || !ws_entry_is(entry, "made"));
+}
+
+/* Gives NULL if evicting all that may go would not make the claim fit. */
+static struct ws_entry *choose_victim(struct ws_catalog *catalog, const struct ws_claim *claim)
+{
+    const struct ws_entry *replaced = replaced_by(catalog, claim->name);
+    struct ws_balance balance = ws_ledger_balance(&catalog->ledger);
+    struct ws_entry *victim = NULL;
+    uint64_t kept_bytes = balance.used_bytes;
+    for (struct ws_entry *entry = catalog->entries; entry; entry = entry->next) {
+        if (!may_evict(entry, replaced))
+            continue;
+        kept_bytes -= entry->bytes;
+        if (!victim || entry == replaced ||
+            (victim != replaced && entry->used_ns < victim->used_ns))
+            victim = entry;
+    }
+    uint64_t total;
+    return ws_add(kept_bytes, claim->bytes, &total) && total <= balance.budget_bytes ? victim
+                                                                                     : NULL;
+}
+
+static void append_holder(struct ws_error *err, const struct ws_entry *entry)
+{
+    char size[WS_SIZE_TEXT_BYTES];
+    ws_error_append(err, "\"%s\" %s (", entry->last_name, ws_format_size(entry->bytes, size));
+    if (!entry->leased) {
+        ws_error_append(err, entry->pin_count             ? "pinned)"
+                             : ws_entry_is(entry, "made") ? "made by your code, so never evicted)"
+                                                          : "idle)");
+        return;
+    }
+    ws_error_append(err, entry->name_count ? "attached" : "dropped, but still attached");
+    json_t *pids = ws_entry_lessees(entry);
+    if (json_array_size(pids))
+        ws_error_append(err, " by process %lld", json_integer_value(json_array_get(pids, 0)));
+    if (json_array_size(pids) > 1)
+        ws_error_append(err, " and %zu more", json_array_size(pids) - 1);
+    json_decref(pids);
+    ws_error_append(err, ")");
+}
+
+static bool is_larger(const struct ws_entry *a, const struct ws_entry *b)
+{
+    return a->bytes != b->bytes ? a->bytes > b->bytes : a->inode < b->inode;
+}
+
+/* The largest first. */
+static void append_holders(struct ws_error *err, const struct ws_catalog *catalog)
+{
+    const struct ws_entry *previous = NULL;
+    for (int shown = 0;; shown++) {
+        const struct ws_entry *next = NULL;
+        size_t left = 0;
+        for (const struct ws_entry *entry = catalog->entries; entry; entry = entry->next) {
+            if (previous && !is_larger(previous, entry))
+                continue;
+            left++;
+            if (!next || is_larger(entry, next))
+                next = entry;
+        }
+        if (!next || shown == HOLDERS_IN_A_MESSAGE) {
+            if (left)
+                ws_error_append(err, ", and %zu smaller", left);
+            if (shown)
+                ws_error_append(err, ".");
+            return;
+        }
+        ws_error_append(err, shown ? ", " : " In memory: ");
+        append_holder(err, next);
+        previous = next;
+    }
+}
+
+static int refuse(struct ws_catalog *catalog, const struct ws_claim *claim, struct ws_error *err)
+{
+    struct ws_balance balance = ws_ledger_balance(&catalog->ledger);
+    uint64_t own = ws_account_bytes(claim->account), need;
+    if (!ws_add(own, claim->bytes, &need))
+        need = UINT64_MAX;
+    char sizes[3][WS_SIZE_TEXT_BYTES];
+    ws_error_set(err, WS_NO_MEMORY,
+                 "the data does not fit in memory: it needs at least %s, and %s of the %s budget "
+                 "is free.",
+                 ws_format_size(need, sizes[0]), ws_format_size(balance.free_bytes + own, sizes[1]),
+                 ws_format_size(balance.budget_bytes, sizes[2]));
+    if (balance.budget_bytes < balance.ceiling_bytes)
+        ws_error_append(err, " Other programs hold memory; without them the budget is %s.",
+                        ws_format_size(balance.ceiling_bytes, sizes[0]));
+    if (balance.loading_bytes > own)
+        ws_error_append(err, " Other loads in progress hold %s.",
+                        ws_format_size(balance.loading_bytes - own, sizes[0]));
+    append_holders(err, catalog);
+    ws_error_append(err,
+                    " Load fewer columns or shards, %sor raise the budget: WARMSET_MEMORY=95%% "
+                    "warmset restart",
+                    catalog->entries ? "close and drop a dataset (warmset drop NAME), " : "");
+    return WS_NO_MEMORY;
+}
+
+int ws_evict_for(struct ws_catalog *catalog, const struct ws_claim *claim, struct ws_error *err)
+{
+    ws_catalog_sweep(catalog);
+    while (!ws_account_reserve(claim->account, claim->bytes)) {
+        struct ws_entry *victim = choose_victim(catalog, claim);
+        if (!victim)
+            return refuse(catalog, claim, err);
+        claim->evicting(victim);
+        while (victim->name_count)
+            ws_catalog_drop(catalog, ws_catalog_name_of(catalog, victim));
+        ws_catalog_sweep(catalog);
+    }
+    return 0;
+}

@@ -1,0 +1,169 @@
+#include "catalog/ledger.h"
+
+#include "contract/checked.h"
+#include "contract/host.h"
+
+#include <time.h>
+
+enum {
+    MEASURE_EVERY_NS = 100 * 1000 * 1000,
+    /* Freeing hundreds of GB takes this long. A load stuck on a dead disk may never free. */
+    LONGEST_WAIT_SECONDS = 60
+};
+
+void ws_ledger_init(struct ws_ledger *ledger, struct ws_memory_setting setting)
+{
+    *ledger = (struct ws_ledger){
+        .setting = setting, .mutex = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER};
+    ws_ledger_measure(ledger);
+}
+
+void ws_ledger_measure(struct ws_ledger *ledger)
+{
+    struct ws_memory memory = ws_memory_measure("");
+    pthread_mutex_lock(&ledger->mutex);
+    /* Loads are admitted before they touch their pages, so "available" still includes some of what
+     * they took. Only loads are mapped here, and the mark stays up when one unmaps to seal. */
+    ledger->touched_bytes =
+        ws_min(ledger->loading_bytes, ws_max(ledger->touched_bytes, memory.resident_bytes));
+    uint64_t held = ledger->sealed_bytes + ledger->ending_bytes + ledger->touched_bytes;
+    ledger->ceiling_bytes = ws_memory_ceiling(&memory, ledger->setting);
+    ledger->budget_bytes = ws_memory_budget(&memory, ledger->setting, held);
+    ledger->measured_ns = ws_now_ns();
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+static bool fits(const struct ws_ledger *ledger, uint64_t bytes, uint64_t ending_bytes)
+{
+    uint64_t total;
+    return ws_add(ledger->sealed_bytes + ledger->loading_bytes + ending_bytes, bytes, &total) &&
+           total <= ledger->budget_bytes;
+}
+
+struct ws_balance ws_ledger_balance(struct ws_ledger *ledger)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    uint64_t used = ledger->sealed_bytes + ledger->loading_bytes;
+    struct ws_balance balance = {.ceiling_bytes = ledger->ceiling_bytes,
+                                 .budget_bytes = ledger->budget_bytes,
+                                 .used_bytes = used,
+                                 .free_bytes = ws_max(ledger->budget_bytes, used) - used,
+                                 .loading_bytes = ledger->loading_bytes};
+    pthread_mutex_unlock(&ledger->mutex);
+    return balance;
+}
+
+void ws_ledger_add(struct ws_ledger *ledger, uint64_t bytes)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    ledger->sealed_bytes += bytes;
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+void ws_ledger_retire(struct ws_ledger *ledger, uint64_t bytes)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    ledger->sealed_bytes -= bytes;
+    ledger->ending_bytes += bytes;
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+void ws_ledger_free(struct ws_ledger *ledger, uint64_t bytes)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    ledger->ending_bytes -= bytes;
+    ledger->measured_ns = 0;
+    pthread_cond_broadcast(&ledger->freed);
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+static bool take(struct ws_account *account, uint64_t bytes, bool count_ending)
+{
+    struct ws_ledger *ledger = account->ledger;
+    pthread_mutex_lock(&ledger->mutex);
+    bool taken = !account->ending && fits(ledger, bytes, count_ending ? ledger->ending_bytes : 0);
+    if (taken) {
+        ledger->loading_bytes += bytes;
+        account->bytes += bytes;
+    }
+    pthread_mutex_unlock(&ledger->mutex);
+    return taken;
+}
+
+bool ws_account_take(struct ws_account *account, uint64_t bytes)
+{
+    struct ws_ledger *ledger = account->ledger;
+    pthread_mutex_lock(&ledger->mutex);
+    bool fresh = ws_now_ns() - ledger->measured_ns < MEASURE_EVERY_NS;
+    pthread_mutex_unlock(&ledger->mutex);
+    if (fresh && take(account, bytes, true))
+        return true;
+    ws_ledger_measure(ledger);
+    return take(account, bytes, true);
+}
+
+bool ws_account_reserve(struct ws_account *account, uint64_t bytes)
+{
+    return take(account, bytes, false);
+}
+
+void ws_account_wait(struct ws_account *account)
+{
+    struct ws_ledger *ledger = account->ledger;
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += LONGEST_WAIT_SECONDS;
+    pthread_mutex_lock(&ledger->mutex);
+    while (!account->ending && ledger->ending_bytes && !fits(ledger, 0, ledger->ending_bytes))
+        if (pthread_cond_timedwait(&ledger->freed, &ledger->mutex, &deadline))
+            break;
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+/* With the mutex held. */
+static void subtract(struct ws_account *account, uint64_t bytes)
+{
+    struct ws_ledger *ledger = account->ledger;
+    account->bytes -= bytes;
+    if (account->ending) {
+        ledger->ending_bytes -= bytes;
+    } else {
+        ledger->loading_bytes -= bytes;
+        ledger->touched_bytes -= ws_min(ledger->touched_bytes, bytes);
+    }
+    pthread_cond_broadcast(&ledger->freed);
+}
+
+void ws_account_give_back(struct ws_account *account, uint64_t bytes)
+{
+    pthread_mutex_lock(&account->ledger->mutex);
+    subtract(account, ws_min(bytes, account->bytes));
+    pthread_mutex_unlock(&account->ledger->mutex);
+}
+
+uint64_t ws_account_bytes(struct ws_account *account)
+{
+    pthread_mutex_lock(&account->ledger->mutex);
+    uint64_t bytes = account->bytes;
+    pthread_mutex_unlock(&account->ledger->mutex);
+    return bytes;
+}
+
+void ws_account_end(struct ws_account *account)
+{
+    pthread_mutex_lock(&account->ledger->mutex);
+    uint64_t bytes = account->bytes;
+    subtract(account, bytes);
+    account->ending = true;
+    account->bytes = bytes;
+    account->ledger->ending_bytes += bytes;
+    pthread_mutex_unlock(&account->ledger->mutex);
+}
+
+void ws_account_close(struct ws_account *account, uint64_t sealed_bytes)
+{
+    pthread_mutex_lock(&account->ledger->mutex);
+    subtract(account, account->bytes);
+    account->ledger->sealed_bytes += sealed_bytes;
+    pthread_mutex_unlock(&account->ledger->mutex);
+}

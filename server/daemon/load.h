@@ -1,0 +1,54 @@
+/* One running load: its thread, its share of the budget, and its ways back to the socket loop. */
+#pragma once
+#include "daemon/server.h"
+#include "load/job.h"
+
+/* Each is called on the loop. */
+struct ws_load_events {
+    void (*drafted)(struct ws_load *load, int fd); /* takes `fd` */
+    void (*taken)(struct ws_load *load, uint64_t index);
+
+    /* The last. Takes `entry`, which the ledger has, or gets NULL and the cause in `load->error`.
+     * The load is freed afterwards. */
+    void (*ended)(struct ws_load *load, struct ws_entry *entry);
+};
+
+/* A client's request, with its files examined. */
+struct ws_ticket {
+    json_t *body;
+    struct ws_job *job;
+    struct ws_wish wish; /* borrows from both */
+};
+
+struct ws_load {
+    struct ws_server *server;
+    const struct ws_load_events *events;
+    struct ws_ticket ticket;
+    struct ws_account account;
+    uint64_t started_ns;
+
+    /* The load's thread has these until it ends. */
+    json_t *manifest;
+    struct ws_entry *entry;
+    struct ws_error error;
+
+    /* Only the loop touches these. */
+    struct ws_load *next;
+    struct ws_request *waiters;  /* oldest first */
+    struct ws_request *supplier; /* the waiter who feeds or amends, once asked */
+    bool cancelled;
+};
+
+bool ws_ticket_is(const struct ws_ticket *ticket, const char *key);
+
+/* Frees the job off the loop, and leaves the ticket empty. */
+void ws_ticket_clear(struct ws_server *server, struct ws_ticket *ticket);
+
+/* Takes the ticket's job if it succeeds. `ticket->wish` then lasts as long as the load. */
+WS_MUST_CHECK int ws_load_start(struct ws_server *server, struct ws_ticket *ticket,
+                                const struct ws_load_events *events, struct ws_load **out,
+                                struct ws_error *err);
+void ws_load_cancel(struct ws_load *load);
+
+/* The keys of a `progress` event. NULL if memory runs out. */
+json_t *ws_load_progress(const struct ws_load *load);
