@@ -5,6 +5,13 @@
 #include <math.h>
 #include <string.h>
 
+/* The AVX2 file is built only for x86-64. */
+#ifdef __x86_64__
+#define AVX2_KERNELS (&ws_kernels_avx2)
+#else
+#define AVX2_KERNELS (&ws_kernels_plain)
+#endif
+
 static uint8_t weighted_level(int32_t sum)
 {
     return (uint8_t)((sum + (1 << (WS_WEIGHT_BITS - 1))) >> WS_WEIGHT_BITS);
@@ -168,5 +175,5 @@ const struct ws_kernels ws_kernels_plain = {
 
 const struct ws_kernels *ws_kernels_best(void)
 {
-    return ws_host_has_avx2() ? &ws_kernels_avx2 : &ws_kernels_plain;
+    return ws_host_has_avx2() ? AVX2_KERNELS : &ws_kernels_plain;
 }
