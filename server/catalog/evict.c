@@ -94,7 +94,7 @@ static void append_holders(struct ws_error *err, const struct ws_catalog *catalo
 static int refuse(struct ws_catalog *catalog, const struct ws_claim *claim, struct ws_error *err)
 {
     struct ws_balance balance = ws_ledger_balance(&catalog->ledger);
-    uint64_t own = ws_account_bytes(claim->account), need;
+    uint64_t own = ws_share_bytes(claim->share), need;
     if (!ws_add(own, claim->bytes, &need))
         need = UINT64_MAX;
     char sizes[3][WS_SIZE_TEXT_BYTES];
@@ -120,7 +120,7 @@ static int refuse(struct ws_catalog *catalog, const struct ws_claim *claim, stru
 int ws_evict_for(struct ws_catalog *catalog, const struct ws_claim *claim, struct ws_error *err)
 {
     ws_catalog_sweep(catalog);
-    while (!ws_account_reserve(claim->account, claim->bytes)) {
+    while (!ws_share_reserve(claim->share, claim->bytes)) {
         struct ws_entry *victim = choose_victim(catalog, claim);
         if (!victim)
             return refuse(catalog, claim, err);

@@ -3,7 +3,7 @@
 #include "catalog/catalog.h"
 
 struct ws_claim {
-    struct ws_account *account;
+    struct ws_share *share;
     uint64_t bytes;
     const char *name; /* the name that the load will take over, or NULL */
     void (*evicting)(const struct ws_entry *entry);

@@ -11,7 +11,7 @@ enum {
     LONGEST_WAIT_SECONDS = 60
 };
 
-void ws_ledger_init(struct ws_ledger *ledger, struct ws_memory_setting setting)
+void ws_ledger_init(struct ws_ledger *ledger, struct ws_budget_setting setting)
 {
     *ledger = (struct ws_ledger){
         .setting = setting, .mutex = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER};
@@ -20,15 +20,15 @@ void ws_ledger_init(struct ws_ledger *ledger, struct ws_memory_setting setting)
 
 void ws_ledger_measure(struct ws_ledger *ledger)
 {
-    struct ws_memory memory = ws_memory_measure("");
+    struct ws_machine machine = ws_machine_measure("");
     pthread_mutex_lock(&ledger->mutex);
     /* Loads are admitted before they touch their pages, so "available" still includes some of what
      * they took. Only loads are mapped here, and the mark stays up when one unmaps to seal. */
     ledger->touched_bytes =
-        ws_min(ledger->loading_bytes, ws_max(ledger->touched_bytes, memory.resident_bytes));
+        ws_min(ledger->loading_bytes, ws_max(ledger->touched_bytes, machine.resident_bytes));
     uint64_t held = ledger->sealed_bytes + ledger->ending_bytes + ledger->touched_bytes;
-    ledger->ceiling_bytes = ws_memory_ceiling(&memory, ledger->setting);
-    ledger->budget_bytes = ws_memory_budget(&memory, ledger->setting, held);
+    ledger->ceiling_bytes = ws_machine_ceiling(&machine, ledger->setting);
+    ledger->budget_bytes = ws_machine_budget(&machine, ledger->setting, held);
     ledger->measured_ns = ws_now_ns();
     pthread_mutex_unlock(&ledger->mutex);
 }
@@ -77,55 +77,55 @@ void ws_ledger_free(struct ws_ledger *ledger, uint64_t bytes)
     pthread_mutex_unlock(&ledger->mutex);
 }
 
-static bool take(struct ws_account *account, uint64_t bytes, bool count_ending)
+static bool take(struct ws_share *share, uint64_t bytes, bool count_ending)
 {
-    struct ws_ledger *ledger = account->ledger;
+    struct ws_ledger *ledger = share->ledger;
     pthread_mutex_lock(&ledger->mutex);
-    bool taken = !account->ending && fits(ledger, bytes, count_ending ? ledger->ending_bytes : 0);
+    bool taken = !share->ending && fits(ledger, bytes, count_ending ? ledger->ending_bytes : 0);
     if (taken) {
         ledger->loading_bytes += bytes;
-        account->bytes += bytes;
+        share->bytes += bytes;
     }
     pthread_mutex_unlock(&ledger->mutex);
     return taken;
 }
 
-bool ws_account_take(struct ws_account *account, uint64_t bytes)
+bool ws_share_take(struct ws_share *share, uint64_t bytes)
 {
-    struct ws_ledger *ledger = account->ledger;
+    struct ws_ledger *ledger = share->ledger;
     pthread_mutex_lock(&ledger->mutex);
     bool fresh = ws_now_ns() - ledger->measured_ns < MEASURE_EVERY_NS;
     pthread_mutex_unlock(&ledger->mutex);
-    if (fresh && take(account, bytes, true))
+    if (fresh && take(share, bytes, true))
         return true;
     ws_ledger_measure(ledger);
-    return take(account, bytes, true);
+    return take(share, bytes, true);
 }
 
-bool ws_account_reserve(struct ws_account *account, uint64_t bytes)
+bool ws_share_reserve(struct ws_share *share, uint64_t bytes)
 {
-    return take(account, bytes, false);
+    return take(share, bytes, false);
 }
 
-void ws_account_wait(struct ws_account *account)
+void ws_share_wait(struct ws_share *share)
 {
-    struct ws_ledger *ledger = account->ledger;
+    struct ws_ledger *ledger = share->ledger;
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += LONGEST_WAIT_SECONDS;
     pthread_mutex_lock(&ledger->mutex);
-    while (!account->ending && ledger->ending_bytes && !fits(ledger, 0, ledger->ending_bytes))
+    while (!share->ending && ledger->ending_bytes && !fits(ledger, 0, ledger->ending_bytes))
         if (pthread_cond_timedwait(&ledger->freed, &ledger->mutex, &deadline))
             break;
     pthread_mutex_unlock(&ledger->mutex);
 }
 
 /* With the mutex held. */
-static void subtract(struct ws_account *account, uint64_t bytes)
+static void subtract(struct ws_share *share, uint64_t bytes)
 {
-    struct ws_ledger *ledger = account->ledger;
-    account->bytes -= bytes;
-    if (account->ending) {
+    struct ws_ledger *ledger = share->ledger;
+    share->bytes -= bytes;
+    if (share->ending) {
         ledger->ending_bytes -= bytes;
     } else {
         ledger->loading_bytes -= bytes;
@@ -134,36 +134,36 @@ static void subtract(struct ws_account *account, uint64_t bytes)
     pthread_cond_broadcast(&ledger->freed);
 }
 
-void ws_account_give_back(struct ws_account *account, uint64_t bytes)
+void ws_share_give_back(struct ws_share *share, uint64_t bytes)
 {
-    pthread_mutex_lock(&account->ledger->mutex);
-    subtract(account, ws_min(bytes, account->bytes));
-    pthread_mutex_unlock(&account->ledger->mutex);
+    pthread_mutex_lock(&share->ledger->mutex);
+    subtract(share, ws_min(bytes, share->bytes));
+    pthread_mutex_unlock(&share->ledger->mutex);
 }
 
-uint64_t ws_account_bytes(struct ws_account *account)
+uint64_t ws_share_bytes(struct ws_share *share)
 {
-    pthread_mutex_lock(&account->ledger->mutex);
-    uint64_t bytes = account->bytes;
-    pthread_mutex_unlock(&account->ledger->mutex);
+    pthread_mutex_lock(&share->ledger->mutex);
+    uint64_t bytes = share->bytes;
+    pthread_mutex_unlock(&share->ledger->mutex);
     return bytes;
 }
 
-void ws_account_end(struct ws_account *account)
+void ws_share_end(struct ws_share *share)
 {
-    pthread_mutex_lock(&account->ledger->mutex);
-    uint64_t bytes = account->bytes;
-    subtract(account, bytes);
-    account->ending = true;
-    account->bytes = bytes;
-    account->ledger->ending_bytes += bytes;
-    pthread_mutex_unlock(&account->ledger->mutex);
+    pthread_mutex_lock(&share->ledger->mutex);
+    uint64_t bytes = share->bytes;
+    subtract(share, bytes);
+    share->ending = true;
+    share->bytes = bytes;
+    share->ledger->ending_bytes += bytes;
+    pthread_mutex_unlock(&share->ledger->mutex);
 }
 
-void ws_account_close(struct ws_account *account, uint64_t sealed_bytes)
+void ws_share_close(struct ws_share *share, uint64_t sealed_bytes)
 {
-    pthread_mutex_lock(&account->ledger->mutex);
-    subtract(account, account->bytes);
-    account->ledger->sealed_bytes += sealed_bytes;
-    pthread_mutex_unlock(&account->ledger->mutex);
+    pthread_mutex_lock(&share->ledger->mutex);
+    subtract(share, share->bytes);
+    share->ledger->sealed_bytes += sealed_bytes;
+    pthread_mutex_unlock(&share->ledger->mutex);
 }

@@ -1,13 +1,13 @@
 /* Who holds how much of the budget. Any thread may call any function. */
 #pragma once
-#include "catalog/memory.h"
+#include "catalog/machine.h"
 
 #include <pthread.h>
 #include <stdbool.h>
 
 struct ws_ledger {
-    struct ws_memory_setting setting;
-    pthread_mutex_t mutex; /* for all below, and for every account */
+    struct ws_budget_setting setting;
+    pthread_mutex_t mutex; /* for all below, and for every share */
     pthread_cond_t freed;
     uint64_t sealed_bytes;
     uint64_t loading_bytes;
@@ -19,7 +19,7 @@ struct ws_ledger {
 };
 
 /* One load's share. It starts zeroed, but for `ledger`. */
-struct ws_account {
+struct ws_share {
     struct ws_ledger *ledger;
     uint64_t bytes;
     bool ending;
@@ -33,7 +33,7 @@ struct ws_balance {
     uint64_t loading_bytes;
 };
 
-void ws_ledger_init(struct ws_ledger *ledger, struct ws_memory_setting setting);
+void ws_ledger_init(struct ws_ledger *ledger, struct ws_budget_setting setting);
 
 /* Brings the budget up to date with what the machine has free. */
 void ws_ledger_measure(struct ws_ledger *ledger);
@@ -45,17 +45,17 @@ void ws_ledger_retire(struct ws_ledger *ledger, uint64_t bytes);
 void ws_ledger_free(struct ws_ledger *ledger, uint64_t bytes);
 
 /* Takes `bytes` if they are free at this moment. */
-bool ws_account_take(struct ws_account *account, uint64_t bytes);
+bool ws_share_take(struct ws_share *share, uint64_t bytes);
 
-/* Takes them if they are free once all that is ending has gone, which ws_account_wait awaits. */
-bool ws_account_reserve(struct ws_account *account, uint64_t bytes);
-void ws_account_wait(struct ws_account *account);
+/* Takes them if they are free once all that is ending has gone, which ws_share_wait awaits. */
+bool ws_share_reserve(struct ws_share *share, uint64_t bytes);
+void ws_share_wait(struct ws_share *share);
 
-void ws_account_give_back(struct ws_account *account, uint64_t bytes);
-uint64_t ws_account_bytes(struct ws_account *account);
+void ws_share_give_back(struct ws_share *share, uint64_t bytes);
+uint64_t ws_share_bytes(struct ws_share *share);
 
 /* The load is cancelled: it gets no more, and others may count on what it has. */
-void ws_account_end(struct ws_account *account);
+void ws_share_end(struct ws_share *share);
 
 /* Gives back all that is left, and in the same step adds a dataset of `sealed_bytes`. */
-void ws_account_close(struct ws_account *account, uint64_t sealed_bytes);
+void ws_share_close(struct ws_share *share, uint64_t sealed_bytes);

@@ -54,7 +54,7 @@ static void make_room(void *context)
     struct plea *plea = context;
     struct ws_load *load = plea->load;
     bool replaces = !ws_ticket_is(&load->ticket, "temporary");
-    struct ws_claim claim = {&load->account, plea->bytes, replaces ? load->ticket.wish.name : NULL,
+    struct ws_claim claim = {&load->share, plea->bytes, replaces ? load->ticket.wish.name : NULL,
                              log_eviction};
     plea->rc = load->cancelled ? ws_fail(plea->err, WS_CANCELLED, "the load was given up")
                                : ws_evict_for(&load->server->catalog, &claim, plea->err);
@@ -63,19 +63,19 @@ static void make_room(void *context)
 static int take(void *context, uint64_t bytes, struct ws_error *err)
 {
     struct ws_load *load = context;
-    if (!bytes || ws_account_take(&load->account, bytes))
+    if (!bytes || ws_share_take(&load->share, bytes))
         return 0;
     struct plea plea = {load, bytes, err, 0};
     ws_tasks_call(&load->server->tasks, make_room, &plea);
     if (!plea.rc)
-        ws_account_wait(&load->account);
+        ws_share_wait(&load->share);
     return plea.rc;
 }
 
 static void give_back(void *context, uint64_t bytes)
 {
     struct ws_load *load = context;
-    ws_account_give_back(&load->account, bytes);
+    ws_share_give_back(&load->share, bytes);
 }
 
 struct news {
@@ -125,7 +125,7 @@ static void run(void *context)
 {
     struct ws_load *load = context;
     struct ws_job_hooks hooks = {
-        .budget = {take, give_back, load, ws_ledger_balance(load->account.ledger).ceiling_bytes},
+        .budget = {take, give_back, load, ws_ledger_balance(load->share.ledger).ceiling_bytes},
         .drafted = drafted,
         .taken = taken,
         .context = load};
@@ -149,7 +149,7 @@ static void end(void *context)
                (double)(ws_now_ns() - load->started_ns) / 1e9);
     else
         ws_log("could not load \"%s\": %s", name, load->error.message);
-    ws_account_close(&load->account, load->entry ? load->entry->bytes : 0);
+    ws_share_close(&load->share, load->entry ? load->entry->bytes : 0);
     load->events->ended(load, load->entry);
     ws_ticket_clear(load->server, &load->ticket);
     json_decref(load->manifest);
@@ -183,7 +183,7 @@ int ws_load_start(struct ws_server *server, struct ws_ticket *ticket,
     *load = (struct ws_load){.server = server,
                              .events = events,
                              .ticket = *ticket,
-                             .account.ledger = &server->catalog.ledger,
+                             .share.ledger = &server->catalog.ledger,
                              .started_ns = ws_now_ns()};
     int rc = make_manifest(load, err);
     if (!rc)
@@ -202,7 +202,7 @@ int ws_load_start(struct ws_server *server, struct ws_ticket *ticket,
 void ws_load_cancel(struct ws_load *load)
 {
     load->cancelled = true;
-    ws_account_end(&load->account);
+    ws_share_end(&load->share);
     ws_job_cancel(load->ticket.job);
 }
 

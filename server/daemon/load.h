@@ -24,7 +24,7 @@ struct ws_load {
     struct ws_server *server;
     const struct ws_load_events *events;
     struct ws_ticket ticket;
-    struct ws_account account;
+    struct ws_share share;
     uint64_t started_ns;
 
     /* The load's thread has these until it ends. */

@@ -73,8 +73,8 @@ static void fill_standard_descriptors(void)
 
 static int configure(struct ws_server *server, const struct options *options, struct ws_error *err)
 {
-    struct ws_memory_setting setting;
-    int rc = ws_memory_parse(getenv("WARMSET_MEMORY"), &setting, err);
+    struct ws_budget_setting setting;
+    int rc = ws_budget_parse(getenv("WARMSET_MEMORY"), &setting, err);
     if (rc)
         return rc;
     ws_ledger_init(&server->catalog.ledger, setting);

@@ -113,8 +113,8 @@ static int prepare(struct trial *trial, const json_t *request, struct ws_error *
     free(program);
     if (lost || length >= PATH_MAX || trial->program[0] != '/')
         return ws_fail(err, WS_INVALID, "the program to run must be given by its absolute path");
-    struct ws_memory_setting unused;
-    return ws_memory_parse(setting_in(trial->environment, "WARMSET_MEMORY"), &unused, err);
+    struct ws_budget_setting unused;
+    return ws_budget_parse(setting_in(trial->environment, "WARMSET_MEMORY"), &unused, err);
 }
 
 void ws_restart_begin(struct ws_server *server, struct ws_peer *peer, json_t *request)

@@ -1,4 +1,4 @@
-#include "catalog/memory.h"
+#include "catalog/machine.h"
 
 #include "contract/checked.h"
 
@@ -70,7 +70,7 @@ static uint64_t less(uint64_t a, uint64_t b)
     return a - ws_min(a, b);
 }
 
-static void apply_group(struct ws_memory *memory, const struct cgroup_files *files,
+static void apply_group(struct ws_machine *machine, const struct cgroup_files *files,
                         const char *folder, uint64_t ram_bytes)
 {
     char text[TEXT_BYTES];
@@ -84,12 +84,12 @@ static void apply_group(struct ws_memory *memory, const struct cgroup_files *fil
         used = 0; /* it may all be page cache */
     for (size_t i = 0; i < WS_COUNT_OF(files->caches) && files->caches[i]; i++)
         used = less(used, number_at(text, files->caches[i], 0));
-    memory->total_bytes = ws_min(memory->total_bytes, limit);
-    memory->available_bytes = ws_min(memory->available_bytes, less(limit, used));
+    machine->total_bytes = ws_min(machine->total_bytes, limit);
+    machine->available_bytes = ws_min(machine->available_bytes, less(limit, used));
 }
 
 /* Walks up to the mount, which in a container is the container's own group whatever the path. */
-static void apply_groups(struct ws_memory *memory, const struct cgroup_files *files,
+static void apply_groups(struct ws_machine *machine, const struct cgroup_files *files,
                          const char *root, const char *groups, uint64_t ram_bytes)
 {
     const char *group = strstr(groups, files->marker);
@@ -99,7 +99,7 @@ static void apply_groups(struct ws_memory *memory, const struct cgroup_files *fi
              group);
     size_t mount_bytes = strlen(root) + strlen(files->mount);
     for (;;) {
-        apply_group(memory, files, folder, ram_bytes);
+        apply_group(machine, files, folder, ram_bytes);
         char *slash = strrchr(folder, '/');
         if (!slash || slash < folder + mount_bytes)
             return;
@@ -107,17 +107,17 @@ static void apply_groups(struct ws_memory *memory, const struct cgroup_files *fi
     }
 }
 
-struct ws_memory ws_memory_measure(const char *root)
+struct ws_machine ws_machine_measure(const char *root)
 {
     char text[TEXT_BYTES];
     uint64_t ram_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     ram_bytes = number_at(read_text(root, "proc/meminfo", text), "MemTotal:", ram_bytes);
-    struct ws_memory memory = {ram_bytes, number_at(text, "MemAvailable:", ram_bytes), 0};
+    struct ws_machine machine = {ram_bytes, number_at(text, "MemAvailable:", ram_bytes), 0};
     read_text(root, "proc/self/cgroup", text);
     for (size_t i = 0; i < WS_COUNT_OF(cgroup_versions); i++)
-        apply_groups(&memory, &cgroup_versions[i], root, text, ram_bytes);
-    memory.resident_bytes = number_at(read_text(root, "proc/self/status", text), "VmRSS:", 0);
-    return memory;
+        apply_groups(&machine, &cgroup_versions[i], root, text, ram_bytes);
+    machine.resident_bytes = number_at(read_text(root, "proc/self/status", text), "VmRSS:", 0);
+    return machine;
 }
 
 /* K, M, G and T are powers of 1,024, as for Docker and systemd. "GB" is as sizes are printed. */
@@ -136,9 +136,9 @@ static double unit_bytes(const char *unit)
     return bytes;
 }
 
-int ws_memory_parse(const char *text, struct ws_memory_setting *out, struct ws_error *err)
+int ws_budget_parse(const char *text, struct ws_budget_setting *out, struct ws_error *err)
 {
-    *out = (struct ws_memory_setting){0};
+    *out = (struct ws_budget_setting){0};
     if (!text || !*text)
         return 0;
     char *unit;
@@ -146,7 +146,7 @@ int ws_memory_parse(const char *text, struct ws_memory_setting *out, struct ws_e
     unit += strspn(unit, " ");
     double bytes = number * unit_bytes(unit);
     if (strcmp(unit, "%") == 0 && number > 0 && number <= 100)
-        out->share = number / 100;
+        out->fraction = number / 100;
     else if (bytes >= (double)WS_MIB && bytes < 0x1p62)
         out->bytes = (uint64_t)bytes;
     else
@@ -158,24 +158,26 @@ int ws_memory_parse(const char *text, struct ws_memory_setting *out, struct ws_e
 }
 
 /* What is left to trainers, unless the user has chosen a budget. */
-static uint64_t headroom_bytes(const struct ws_memory *memory, struct ws_memory_setting setting)
+static uint64_t headroom_bytes(const struct ws_machine *machine, struct ws_budget_setting setting)
 {
-    return setting.bytes || setting.share > 0 ? 0 : ws_min(memory->total_bytes / 10, 32 * WS_GIB);
+    return setting.bytes || setting.fraction > 0 ? 0
+                                                 : ws_min(machine->total_bytes / 10, 32 * WS_GIB);
 }
 
-uint64_t ws_memory_ceiling(const struct ws_memory *memory, struct ws_memory_setting setting)
+uint64_t ws_machine_ceiling(const struct ws_machine *machine, struct ws_budget_setting setting)
 {
     if (setting.bytes)
-        return ws_min(setting.bytes, memory->total_bytes);
-    if (setting.share > 0)
-        return (uint64_t)((double)memory->total_bytes * setting.share);
-    return memory->total_bytes - headroom_bytes(memory, setting);
+        return ws_min(setting.bytes, machine->total_bytes);
+    if (setting.fraction > 0)
+        return (uint64_t)((double)machine->total_bytes * setting.fraction);
+    return machine->total_bytes - headroom_bytes(machine, setting);
 }
 
-uint64_t ws_memory_budget(const struct ws_memory *memory, struct ws_memory_setting setting,
-                          uint64_t held_bytes)
+uint64_t ws_machine_budget(const struct ws_machine *machine, struct ws_budget_setting setting,
+                           uint64_t held_bytes)
 {
     /* Half, since trainers that already run have taken their part of the headroom. */
-    uint64_t now = less(held_bytes + memory->available_bytes, headroom_bytes(memory, setting) / 2);
-    return ws_min(ws_memory_ceiling(memory, setting), now);
+    uint64_t now =
+        less(held_bytes + machine->available_bytes, headroom_bytes(machine, setting) / 2);
+    return ws_min(ws_machine_ceiling(machine, setting), now);
 }
