@@ -28,7 +28,7 @@ static int try_direct(struct ws_builder *builder, size_t bytes, struct ws_error 
 {
     struct ws_piece *piece = builder->piece;
     struct ws_table *table = piece->table;
-    if (piece->amends || table->head != piece->index)
+    if (piece->amends || table->head != piece->index || ws_string_width(&builder->outline.type))
         return 0;
     int rc =
         builder->column ? 0 : ws_table_find_column(table, builder->name, &builder->column, err);
@@ -134,6 +134,16 @@ int ws_builder_add_length(struct ws_builder *builder, unsigned level, uint64_t l
         return ws_lengths_add(&builder->piece->table->memory, lengths, length, 1, err);
     lengths->repeats++;
     return 0;
+}
+
+int ws_builder_add_lengths(struct ws_builder *builder, unsigned level, uint64_t length,
+                           uint64_t count, struct ws_error *err)
+{
+    assert(level < builder->outline.level_capacity);
+    struct ws_lengths *lengths = &builder->outline.levels[level];
+    int rc = ws_lengths_add(&builder->piece->table->memory, lengths, length,
+                            ws_min(count, WS_MAX_ITEMS + 1), err);
+    return rc ? rc : ws_lengths_check(lengths, err);
 }
 
 int ws_builder_set_type(struct ws_builder *builder, const struct ws_type *type,

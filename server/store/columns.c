@@ -123,6 +123,23 @@ static int join_outline(struct ws_table *table, struct ws_table_column *column,
     return rc;
 }
 
+/* `width` is that of the builder's strings before the types were made to agree. */
+static int join_values(struct ws_memory *memory, struct ws_builder *builder, uint64_t width,
+                       struct ws_error *err)
+{
+    struct ws_values *values = &builder->column->span.values;
+    uint64_t widest = ws_string_width(&builder->column->outline.type);
+    if (widest && (builder->scratch.used || values->bytes)) {
+        if (!values->width)
+            values->region = NULL; /* only a discarded piece, of another type, wrote there */
+        return ws_values_take_strings(memory, values, &builder->scratch, width, widest, err);
+    }
+    int rc = ws_values_take(memory, values, &builder->scratch, err);
+    if (!rc)
+        ws_values_advance(values, builder->direct_bytes, builder->direct_crc);
+    return rc;
+}
+
 static int join_builder(struct ws_table *table, struct ws_builder *builder, struct ws_error *err)
 {
     const struct ws_outline *outline = &builder->outline;
@@ -140,13 +157,10 @@ static int join_builder(struct ws_table *table, struct ws_builder *builder, stru
         rc = ws_table_list_column(table, column, &outline->type, outline->flags, err);
     if (!rc)
         rc = ws_outline_pad(&table->memory, &column->outline, first_row, err);
+    uint64_t width = ws_string_width(&outline->type);
     if (!rc)
         rc = join_outline(table, column, builder, err);
-    if (!rc)
-        rc = ws_values_take(&table->memory, &column->span.values, &builder->scratch, err);
-    if (!rc)
-        ws_values_advance(&column->span.values, builder->direct_bytes, builder->direct_crc);
-    return rc;
+    return rc ? rc : join_values(&table->memory, builder, width, err);
 }
 
 static int check_none_missing(const struct ws_table *table, const struct ws_piece *piece,
@@ -207,7 +221,7 @@ static void cut_column(struct ws_memory *memory, struct ws_table_column *column)
         ws_values_free(memory, values);
         values->bytes = 0;
     }
-    if (values->region && values->region->bytes != values->bytes)
+    if (values->region && (values->region->grows || values->region->bytes != values->bytes))
         ws_region_cut(values->region, values->bytes);
     if (!values->bytes && !column->placed)
         values->region = NULL;
@@ -218,6 +232,8 @@ int ws_table_place(struct ws_table *table, struct ws_error *err)
     int rc = ws_crew_wait(table->memory.crew, err);
     for (size_t i = 0; !rc && i < column_count(table); i++)
         cut_column(&table->memory, all_columns(table)[i]);
+    if (!rc)
+        ws_regions_drop_growing(&table->memory);
     for (struct ws_table_column *it = table->first_listed; it && !rc; it = it->next_listed)
         if (!it->omitted && !it->placed)
             rc = place_column(table, it, err);

@@ -40,7 +40,7 @@ uint64_t ws_lengths_sum(const struct ws_lengths *lengths)
     return sum;
 }
 
-static int check_limit(const struct ws_lengths *lengths, struct ws_error *err)
+int ws_lengths_check(const struct ws_lengths *lengths, struct ws_error *err)
 {
     if (ws_lengths_sum(lengths) > WS_MAX_ITEMS || ws_lengths_count(lengths) > WS_MAX_ITEMS)
         return ws_fail(err, WS_LIMIT, "a column's lists hold more than the limit of 2^56 items");
@@ -52,7 +52,7 @@ static int close_run(struct ws_memory *memory, struct ws_lengths *lengths, struc
     struct ws_scratch *closed = &lengths->closed;
     if (!lengths->repeats)
         return 0;
-    int rc = check_limit(lengths, err);
+    int rc = ws_lengths_check(lengths, err);
     if (!rc && closed->room - closed->used < MAX_RUN_BYTES)
         rc = ws_scratch_grow(memory, closed, MAX_RUN_BYTES, err);
     if (rc)
@@ -95,7 +95,7 @@ int ws_lengths_join(struct ws_memory *memory, struct ws_lengths *lengths,
         lengths->closed_sum += more->closed_sum;
     }
     int rc = ws_lengths_add(memory, lengths, more->last, more->repeats, err);
-    return rc ? rc : check_limit(lengths, err);
+    return rc ? rc : ws_lengths_check(lengths, err);
 }
 
 struct expansion {

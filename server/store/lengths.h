@@ -33,6 +33,8 @@ static inline uint64_t ws_lengths_count(const struct ws_lengths *lengths)
 /* UINT64_MAX if it is past WS_MAX_ITEMS. */
 uint64_t ws_lengths_sum(const struct ws_lengths *lengths);
 
+WS_MUST_CHECK int ws_lengths_check(const struct ws_lengths *lengths, struct ws_error *err);
+
 /* Whether there are some, and all equal `last`. */
 static inline bool ws_lengths_are_equal(const struct ws_lengths *lengths)
 {

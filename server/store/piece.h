@@ -55,3 +55,7 @@ void ws_builder_commit(struct ws_builder *builder, size_t bytes);
  * or bytes for binary and text. Levels and values may be appended in any order. */
 WS_MUST_CHECK int ws_builder_add_length(struct ws_builder *builder, unsigned level, uint64_t length,
                                         struct ws_error *err);
+
+/* The same for `count` lists of one length, in constant time. */
+WS_MUST_CHECK int ws_builder_add_lengths(struct ws_builder *builder, unsigned level,
+                                         uint64_t length, uint64_t count, struct ws_error *err);

@@ -299,6 +299,13 @@ void ws_region_cut(struct ws_region *region, uint64_t bytes)
     region->grows = false;
 }
 
+void ws_regions_drop_growing(struct ws_memory *memory)
+{
+    for (struct ws_region *region = memory->regions; region; region = region->next)
+        if (region->grows)
+            ws_region_cut(region, 0);
+}
+
 uint64_t ws_regions_huge_bytes(const struct ws_memory *memory)
 {
     uint64_t bytes = 0;

@@ -34,6 +34,9 @@ uint64_t ws_region_step_bytes(const struct ws_region *region, uint64_t offset);
 /* Frees all after the first `bytes`. Nothing may be preparing the region. Accepts NULL. */
 void ws_region_cut(struct ws_region *region, uint64_t bytes);
 
+/* Cuts to nothing the reserved regions that were not cut to a column's size. */
+void ws_regions_drop_growing(struct ws_memory *memory);
+
 uint64_t ws_regions_huge_bytes(const struct ws_memory *memory);
 
 /* Where the last region ends in the file. */

@@ -6,6 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+uint64_t ws_string_width(const struct ws_type *type)
+{
+    return type->dtype[0] == 'U' || type->dtype[0] == 'S' ? type->item_bytes : 0;
+}
+
 int ws_outline_set_type(struct ws_outline *outline, const struct ws_type *type,
                         struct ws_error *err)
 {
@@ -135,6 +140,15 @@ static int deepen(struct ws_memory *memory, struct ws_outline *shallow, struct w
     return 0;
 }
 
+static void widen(struct ws_type *type, const struct ws_type *other)
+{
+    if (!ws_string_width(type) || type->dtype[0] != other->dtype[0] ||
+        type->item_bytes >= other->item_bytes)
+        return;
+    memcpy(type->dtype, other->dtype, sizeof type->dtype);
+    type->item_bytes = other->item_bytes;
+}
+
 static int agree(struct ws_memory *memory, struct ws_outline *a, struct ws_outline *b,
                  struct ws_error *err)
 {
@@ -146,6 +160,8 @@ static int agree(struct ws_memory *memory, struct ws_outline *a, struct ws_outli
         rc = yield_type(b, &a->type, err);
     else if (a_yields)
         rc = yield_type(a, &b->type, err);
+    widen(&a->type, &b->type);
+    widen(&b->type, &a->type);
     if (!rc && a->type.depth < b->type.depth)
         rc = deepen(memory, a, b, err);
     else if (!rc && b->type.depth < a->type.depth)

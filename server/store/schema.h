@@ -12,6 +12,9 @@ struct ws_outline {
     struct ws_lengths *levels; /* those past the type's own are empty */
 };
 
+/* The bytes of one of NumPy's fixed-width strings, which may be padded to another's; else 0. */
+uint64_t ws_string_width(const struct ws_type *type);
+
 /* Changes the type, and makes room for its levels. */
 WS_MUST_CHECK int ws_outline_set_type(struct ws_outline *outline, const struct ws_type *type,
                                       struct ws_error *err);

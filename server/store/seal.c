@@ -51,10 +51,7 @@ static int add_columns(struct ws_table *table, struct ws_scratch *tables, struct
             rc = ws_scratch_append(&table->memory, &tables[STRINGS], it->name, strlen(it->name) + 1,
                                    err);
     }
-    /* Even a dataset with no names has strings that end in NUL. */
-    return rc || tables[STRINGS].used
-               ? rc
-               : ws_scratch_append(&table->memory, &tables[STRINGS], "", 1, err);
+    return rc;
 }
 
 static int move_to_file(struct ws_memory *memory, struct ws_scratch *scratch,

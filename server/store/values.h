@@ -10,6 +10,7 @@ struct ws_part;
 
 struct ws_values {
     uint64_t bytes;
+    uint64_t width; /* of the widest of NumPy's fixed-width strings, if that is what they are */
     struct ws_region *region;
     struct ws_crc_sum crc;
     struct ws_part *first; /* only while there is no region */
@@ -22,6 +23,12 @@ bool ws_values_reserve(struct ws_memory *memory, struct ws_values *values, uint6
 /* Appends the buffer and leaves it empty. The copy may be left to the crew. */
 WS_MUST_CHECK int ws_values_take(struct ws_memory *memory, struct ws_values *values,
                                  struct ws_scratch *scratch, struct ws_error *err);
+
+/* The same for strings of `width`, in a column whose widest so far has `widest`. They all wait in
+ * scratch, and are padded as they are placed. */
+WS_MUST_CHECK int ws_values_take_strings(struct ws_memory *memory, struct ws_values *values,
+                                         struct ws_scratch *scratch, uint64_t width,
+                                         uint64_t widest, struct ws_error *err);
 
 /* Appends bytes that are already in their place in the region. */
 void ws_values_advance(struct ws_values *values, uint64_t bytes, uint32_t crc);
