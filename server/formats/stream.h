@@ -42,24 +42,6 @@ WS_MUST_CHECK static inline int ws_stream_peek(struct ws_stream *stream, size_t 
     return ws_stream_available(stream) >= bytes ? 0 : stream->fill(stream, bytes, err);
 }
 
-enum ws_compression {
-    WS_PLAIN,
-    WS_GZIP,
-    WS_ZLIB,
-    WS_DEFLATE /* with no header, as in a zip archive; never detected */
-};
-
-enum {
-    WS_HEAD_BYTES = 4096
-};
-
-/* From the first WS_HEAD_BYTES of a shard, or all of a shorter one. A TFRecord or a text that only
- * starts like gzip or zlib is plain. */
-enum ws_compression ws_compression_detect(const uint8_t *head, size_t head_bytes);
-
-/* Inflates as much as it can of the start of a gzip or zlib shard, and gives the bytes written. */
-size_t ws_inflate_head(const uint8_t *head, size_t head_bytes, uint8_t *out, size_t out_bytes);
-
 /* Reads `bytes` into `out`, with no copy where the stream allows. `*got` is less only at the end.
  */
 WS_MUST_CHECK int ws_stream_read(struct ws_stream *stream, void *out, size_t bytes, size_t *got,
