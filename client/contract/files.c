@@ -160,14 +160,14 @@ static int expand(struct pattern *pattern, const char *glob, bool required, unsi
     return pattern->files->count > first ? 0 : found_nothing(pattern, glob);
 }
 
-/* Drops "." and surplus slashes. ".." stays, as it may follow a link. The root becomes empty. */
-static void tidy(const char *path, char *out)
+void ws_path_tidy(const char *path, char *out)
 {
     while (*(path += strspn(path, "/"))) {
         size_t bytes = strcspn(path, "/");
         if (bytes != 1 || *path != '.') {
             *out++ = '/';
-            out = mempcpy(out, path, bytes);
+            memmove(out, path, bytes);
+            out += bytes;
         }
         path += bytes;
     }
@@ -201,7 +201,7 @@ static int find(struct ws_files *files, const char *text, struct ws_error *err)
         return ws_fail(err, WS_LIMIT, "%.200s...: a path has at most %d bytes", text, PATH_MAX - 1);
     struct pattern pattern = {.files = files, .err = err};
     const char *glob = "";
-    tidy(text, pattern.folder);
+    ws_path_tidy(text, pattern.folder);
     /* Long lists name plain files, which need only this one call. */
     if (ws_files_add(files, pattern.folder, err) == 0)
         return 0;

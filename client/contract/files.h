@@ -40,6 +40,10 @@ WS_MUST_CHECK int ws_file_check_unchanged(const struct ws_file *file, struct ws_
 
 void ws_files_clear(struct ws_files *files);
 
+/* Drops "." and surplus slashes from an absolute path; `out` may be `path`. ".." stays, as it may
+ * follow a link. The root becomes empty. */
+void ws_path_tidy(const char *path, char *out);
+
 /* Whether a name in a folder is hidden, or a marker or note that tools leave beside data. */
 bool ws_name_is_clutter(const char *name, bool is_folder);
 

@@ -269,7 +269,8 @@ static int check_frame(const struct ws_frame *frame, struct ws_error *err)
     if (frame->version != WS_PROTOCOL_VERSION)
         return ws_fail(err, WS_SERVER,
                        "warmset " WS_VERSION " speaks protocol %d, but the other side speaks %u. "
-                       "Install the same version on both, or give each its own WARMSET_SOCKET.",
+                       "Install one version everywhere, then send warmsetd SIGUSR2, which moves it "
+                       "to that version with its datasets.",
                        WS_PROTOCOL_VERSION, frame->version);
     return frame->body_bytes > WS_MAX_MESSAGE_BYTES ? refuse_size(frame->body_bytes, err) : 0;
 }

@@ -1,7 +1,6 @@
 /* The part of warmset.h that talks to the server. */
 #include "contract/socket_path.h"
 #include "core/connection.h"
-#include "core/dataset.h"
 #include "core/request.h"
 
 #include <stdlib.h>
@@ -35,14 +34,6 @@ void ws_disconnect(struct ws_client *client)
     free(client);
 }
 
-static int open_reply(struct ws_message *reply, struct ws_dataset **out, struct ws_error *err)
-{
-    json_decref(reply->body);
-    if (reply->fd < 0)
-        return ws_fail(err, WS_SERVER, "the server answered without a dataset");
-    return ws_dataset_open(reply->fd, false, out, err);
-}
-
 int ws_load(struct ws_client *client, const char *const *paths, size_t path_count,
             const char *options_json, struct ws_dataset **out, struct ws_error *err)
 {
@@ -58,7 +49,7 @@ int ws_load(struct ws_client *client, const char *const *paths, size_t path_coun
     struct ws_request request = {.socket_path = client->socket_path, .start = true};
     struct ws_message reply;
     rc = ws_request_run(&request, body, &reply, err);
-    return rc ? rc : open_reply(&reply, out, err);
+    return rc ? rc : ws_request_open_dataset(&reply, out, err);
 }
 
 int ws_attach(struct ws_client *client, const char *name, struct ws_dataset **out,
@@ -66,7 +57,7 @@ int ws_attach(struct ws_client *client, const char *name, struct ws_dataset **ou
 {
     struct ws_message reply;
     int rc = ws_request_named(client->socket_path, "attach", name, &reply, err);
-    return rc ? rc : open_reply(&reply, out, err);
+    return rc ? rc : ws_request_open_dataset(&reply, out, err);
 }
 
 int ws_drop(struct ws_client *client, const char *name, struct ws_error *err)

@@ -1,8 +1,10 @@
 #include "core/request.h"
 
 #include "contract/checked.h"
+#include "contract/files.h"
 #include "contract/text.h"
 #include "core/connection.h"
+#include "core/dataset.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -30,10 +32,14 @@ static int no_memory(struct ws_error *err)
     return ws_fail(err, WS_NO_MEMORY, "no memory left for a request");
 }
 
+static bool is_text(const json_t *value, const char *text)
+{
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
+
 static bool is_event(const json_t *body, const char *name)
 {
-    const char *event = json_string_value(json_object_get(body, "event"));
-    return event && strcmp(event, name) == 0;
+    return is_text(json_object_get(body, "event"), name);
 }
 
 static int take_error(const json_t *body, struct ws_error *err)
@@ -62,12 +68,17 @@ static int await_reply(const struct ws_request *request, struct ws_channel *chan
     }
 }
 
-static void await_close(struct ws_channel *channel)
+/* A restart can still fail after its reply. */
+static int await_close(struct ws_channel *channel, struct ws_error *err)
 {
     struct ws_message message;
     struct ws_error closed;
-    while (ws_channel_receive(channel, &message, &closed) == 0)
+    int rc = 0;
+    while (!rc && ws_channel_receive(channel, &message, &closed) == 0) {
+        rc = is_event(message.body, "error") ? take_error(message.body, err) : 0;
         ws_message_clear(&message);
+    }
+    return rc;
 }
 
 int ws_request_run(const struct ws_request *request, json_t *body, struct ws_message *reply,
@@ -89,10 +100,10 @@ int ws_request_run(const struct ws_request *request, json_t *body, struct ws_mes
     /* A server that hung up may have said why first. */
     if (!rc || rc == WS_SERVER)
         rc = await_reply(request, channel, reply, err);
+    if (!rc && request->await_close)
+        rc = await_close(channel, err);
     if (rc)
         ws_message_clear(reply);
-    else if (request->await_close)
-        await_close(channel);
 done:
     ws_channel_close(channel);
     json_decref(body);
@@ -109,6 +120,15 @@ int ws_request_named(const char *socket_path, const char *op, const char *name,
                        "no dataset is named \"%s\": no server is running, so nothing is warm. "
                        "Load it first, or check WARMSET_SOCKET.",
                        name);
+    return rc;
+}
+
+int ws_request_open_dataset(struct ws_message *reply, struct ws_dataset **out, struct ws_error *err)
+{
+    int rc = reply->fd < 0 ? ws_fail(err, WS_SERVER, "the server answered without a dataset")
+                           : ws_dataset_open(reply->fd, false, out, err);
+    reply->fd = -1;
+    ws_message_clear(reply);
     return rc;
 }
 
@@ -145,20 +165,50 @@ static int add_path(json_t *list, const char *path, struct ws_error *err)
         path += 2;
     else if (path[0] != '/' && !getcwd(cwd, sizeof cwd))
         return ws_fail_errno(err, errno, "%s: cannot find the current folder", path);
-    while (strncmp(path, "./", 2) == 0 && path[2] != '/')
-        path += 2;
-    const char *base = home ? home : cwd;
-    if (strcmp(path, ".") == 0)
-        path = "";
-    bool slash = *base && *path && base[strlen(base) - 1] != '/';
-    if (asprintf(&absolute, "%s%s%s", base, slash ? "/" : "", path) < 0)
+    if (asprintf(&absolute, "%s/%s", home ? home : cwd, path) < 0)
         return no_memory(err);
-    /* The default name comes from the paths, so "data/" must be spelled as "data" is. */
-    for (size_t end = strlen(absolute); end > 1 && absolute[end - 1] == '/'; end--)
-        absolute[end - 1] = 0;
-    int failed = json_array_append_new(list, ws_json_from_bytes(absolute));
+    /* The default name comes from the paths, so "./data/" must be spelled as "data" is. */
+    ws_path_tidy(absolute, absolute);
+    int failed = json_array_append_new(list, ws_json_from_bytes(*absolute ? absolute : "/"));
     free(absolute);
     return failed ? no_memory(err) : 0;
+}
+
+/* Spells out "ragged", "float16", [96, 7] or ["float16", [96, 7], 0], as the Python package does.
+ */
+static json_t *describe_feature(json_t *form)
+{
+    static const char *const keys[] = {"dtype", "shape", "default"};
+    json_t *feature = json_pack("{sn sn}", "dtype", "shape");
+    int failed = 0;
+    if (json_is_object(form))
+        failed = json_object_update(feature, form);
+    else if (json_is_array(form) && !json_is_string(json_array_get(form, 0)) &&
+             !json_is_array(json_array_get(form, 1)))
+        failed = json_object_set(feature, "shape", form);
+    else if (!json_is_array(form))
+        failed = json_object_set(feature, "dtype", form);
+    else
+        for (size_t i = 0; i < ws_min(json_array_size(form), WS_COUNT_OF(keys)); i++)
+            failed |= json_object_set(feature, keys[i], json_array_get(form, i));
+    for (size_t i = 0; i < 2; i++) {
+        json_t *kind = json_object_get(feature, keys[i]);
+        if (is_text(kind, "fixed") || is_text(kind, "ragged"))
+            failed |= json_object_set(feature, "kind", kind) ||
+                      json_object_set_new(feature, keys[i], json_null());
+    }
+    if (!failed)
+        return feature;
+    json_decref(feature);
+    return NULL;
+}
+
+static int spell_out_features(json_t *features, struct ws_error *err)
+{
+    for (void *at = json_object_iter(features); at; at = json_object_iter_next(features, at))
+        if (json_object_iter_set_new(features, at, describe_feature(json_object_iter_value(at))))
+            return no_memory(err);
+    return 0;
 }
 
 static int add_keyword(json_t *body, const char *name, json_t *value, struct ws_error *err)
@@ -172,13 +222,14 @@ static int add_keyword(json_t *body, const char *name, json_t *value, struct ws_
                        "reload, detach, dtype, features, classes, split or on_error.",
                        name);
     /* Options are part of the identity, so a default must look the same as saying nothing. */
-    const char *text = json_string_value(value);
-    if (json_is_null(value) || (strcmp(name, "on_error") == 0 && text && !strcmp(text, "raise")))
+    if (json_is_null(value) || (strcmp(name, "on_error") == 0 && is_text(value, "raise")))
         return 0;
     if (keyword->destination == PYTHON)
         return ws_fail(err, WS_NEEDS_PYTHON, "only the Python package loads with \"%s\"", name);
     json_t *object = keyword->destination == OPTIONS ? json_object_get(body, "options") : body;
-    return json_object_set(object, name, value) ? no_memory(err) : 0;
+    if (json_object_set(object, name, value))
+        return no_memory(err);
+    return strcmp(name, "features") == 0 ? spell_out_features(value, err) : 0;
 }
 
 int ws_request_describe_load(const char *const *paths, size_t path_count, json_t *keywords,

@@ -21,9 +21,14 @@ WS_MUST_CHECK int ws_request_run(const struct ws_request *request, json_t *body,
 WS_MUST_CHECK int ws_request_named(const char *socket_path, const char *op, const char *name,
                                    struct ws_message *reply, struct ws_error *err);
 
+/* Maps the dataset of a reply, with the columns that were asked for. Always clears the reply. */
+WS_MUST_CHECK int ws_request_open_dataset(struct ws_message *reply, struct ws_dataset **out,
+                                          struct ws_error *err);
+
 /* Gives `server` (null if none runs), `datasets` and `loads`. */
 WS_MUST_CHECK int ws_request_list(const char *socket_path, json_t **out, struct ws_error *err);
 
-/* Makes the body of a load from paths as typed and the keywords of the Python `load`. */
+/* Makes the body of a load from paths as typed and the keywords of the Python `load`, which
+ * it may rewrite. */
 WS_MUST_CHECK int ws_request_describe_load(const char *const *paths, size_t path_count,
                                            json_t *keywords, json_t **out, struct ws_error *err);

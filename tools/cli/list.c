@@ -121,16 +121,14 @@ static json_t *describe_column(const struct ws_column *column)
 }
 
 /* The columns are written only in the dataset itself. */
-static int add_schema(json_t *info, struct ws_error *err)
+static int add_schema(json_t *info, const char *name, struct ws_error *err)
 {
     struct ws_message reply;
-    json_t *body = json_pack("{ss sO}", "op", "attach", "id", json_object_get(info, "id"));
-    int rc = ws_request_run(&(struct ws_request){.start = true}, body, &reply, err);
+    int rc = ws_request_named(NULL, "attach", name, &reply, err);
     if (rc)
         return rc;
-    json_decref(reply.body);
     struct ws_dataset *dataset;
-    rc = ws_dataset_open(reply.fd, false, &dataset, err);
+    rc = ws_request_open_dataset(&reply, &dataset, err);
     if (rc)
         return rc;
     json_t *schema = json_array();
@@ -212,7 +210,7 @@ int run_info(const struct arguments *arguments, struct ws_error *err)
     if (rc)
         return rc;
     json_t *info = json_object_get(reply.body, "dataset");
-    rc = add_schema(info, err);
+    rc = add_schema(info, arguments->operands[0], err);
     if (!rc)
         (arguments->flags[FLAG_JSON] ? print_report : print_info)(info);
     ws_message_clear(&reply);

@@ -76,6 +76,13 @@ static bool find_server(char out[PATH_MAX])
     return false;
 }
 
+/* The server judges the value, but JSON must be able to carry it there. */
+static const char *setting(const char *name)
+{
+    const char *value = getenv(name);
+    return value && ws_utf8_prefix(value, strlen(value)) < strlen(value) ? "?" : value;
+}
+
 int run_restart(const struct arguments *arguments, struct ws_error *err)
 {
     (void)arguments;
@@ -85,7 +92,9 @@ int run_restart(const struct arguments *arguments, struct ws_error *err)
                        "cannot find warmsetd, so nothing was restarted. Install warmset again, or "
                        "set WARMSET_SERVER to its path.");
     struct ws_message reply;
-    json_t *body = json_pack("{ss so}", "op", "restart", "program", ws_json_from_bytes(program));
+    json_t *body = json_pack("{ss so s{ss* ss*}}", "op", "restart", "program",
+                             ws_json_from_bytes(program), "environment", "WARMSET_MEMORY",
+                             setting("WARMSET_MEMORY"), "WARMSET_IO", setting("WARMSET_IO"));
     int rc = ws_request_run(&(struct ws_request){.await_close = true}, body, &reply, err);
     if (rc)
         return rc;

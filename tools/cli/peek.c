@@ -110,9 +110,8 @@ int run_peek(const struct arguments *arguments, struct ws_error *err)
     int rc = ws_request_named(NULL, "attach", arguments->operands[0], &reply, err);
     if (rc)
         return rc;
-    json_decref(reply.body);
     struct ws_dataset *dataset;
-    rc = ws_dataset_open(reply.fd, false, &dataset, err);
+    rc = ws_request_open_dataset(&reply, &dataset, err);
     if (rc)
         return rc;
     rc = print_rows(dataset, arguments, start, count, err);

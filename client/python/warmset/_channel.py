@@ -21,7 +21,7 @@ _MAGIC = b"wset"
 _VERSION = 1
 _MAX_BODY_BYTES = 128 << 20
 _STRAY_BASE = 0xF700
-_SERVER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin", "warmsetd")
+SERVER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin", "warmsetd")
 
 
 def _raw(text: str) -> bytes:
@@ -77,7 +77,7 @@ class Channel:
     def open(cls, *, start: bool = True, socket_path: str | None = None) -> Channel | None:
         """Connects. Gives None only if no server runs and `start` is false."""
         path = _native.socket_path(os.fsencode(socket_path or ""))
-        fd = _native.connect(os.fsencode(path), start, os.fsencode(_SERVER))
+        fd = _native.connect(os.fsencode(path), start, os.fsencode(SERVER))
         return cls(fd, path) if fd >= 0 else None
 
     def __enter__(self) -> Channel:
@@ -145,8 +145,8 @@ class Channel:
         if magic == _MAGIC and version != _VERSION:
             raise _errors.ServerError(
                 f"{self.socket_path}: the server speaks protocol {version}, but this warmset "
-                f"speaks {_VERSION}. Install the same version on both, or give each its own "
-                "WARMSET_SOCKET."
+                f"speaks {_VERSION}. Install one version everywhere, then move the server to it, "
+                f"datasets and all, with: kill -USR2 {self._server_pid()}"
             )
         if magic == _MAGIC and size <= _MAX_BODY_BYTES:
             data = self._read(size, fds)
@@ -179,6 +179,9 @@ class Channel:
                 raise self._gone()
             rest = rest[count:]
         return data
+
+    def _server_pid(self) -> int:
+        return self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # its first field
 
     def _gone(self) -> _errors.ServerError:
         return _errors.ServerError(

@@ -89,7 +89,10 @@ def attach(name: str, *, columns: Sequence[str] | None = None) -> Dataset:
     """Opens a warm dataset by its name, without looking at its files."""
     from warmset._dataset import open_dataset
 
-    return open_dataset(_ask_about("attach", name)[1], name=name, columns=columns)
+    reply, fd = _ask_about("attach", name)
+    # A name may stand for some of the columns of wider data.
+    chosen = reply["dataset"].get("columns") if columns is None else columns
+    return open_dataset(fd, name=name, columns=chosen)
 
 
 def reattach(socket_path: str, load_id: str, name: str | None) -> tuple[Body, int]:
