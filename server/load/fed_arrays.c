@@ -1,0 +1,106 @@
+#include "load/fed_arrays.h"
+
+#include "load/place.h"
+
+#include <stdlib.h>
+
+struct appender {
+    struct ws_builder *builder;
+    uint8_t *whole; /* for values that are too many to reserve, as when they are transposed */
+    uint64_t charged_bytes;
+};
+
+struct destination {
+    const struct ws_budget *budget;
+    struct appender fields[];
+};
+
+static void release(const struct ws_budget *budget, struct appender *field)
+{
+    free(field->whole);
+    if (field->charged_bytes)
+        budget->give_back(budget->context, field->charged_bytes);
+    *field = (struct appender){.builder = field->builder};
+}
+
+static int room(void *context, size_t index, uint64_t offset, uint64_t bytes, uint8_t **out,
+                struct ws_error *err)
+{
+    (void)offset;
+    struct destination *to = context;
+    struct appender *field = &to->fields[index];
+    if (bytes <= WS_MAX_RESERVE_BYTES)
+        return ws_builder_reserve(field->builder, bytes, out, err);
+    int rc = to->budget->take(to->budget->context, bytes, err);
+    if (rc)
+        return rc;
+    field->charged_bytes = bytes;
+    *out = field->whole = malloc(bytes);
+    return *out ? 0 : ws_fail(err, WS_NO_MEMORY, "no memory left to transpose an array");
+}
+
+static int written(void *context, size_t index, uint64_t offset, uint64_t bytes, uint32_t crc,
+                   struct ws_error *err)
+{
+    (void)offset;
+    (void)crc;
+    struct destination *to = context;
+    struct appender *field = &to->fields[index];
+    if (!field->whole) {
+        ws_builder_commit(field->builder, bytes);
+        return 0;
+    }
+    int rc = ws_builder_append(field->builder, field->whole, bytes, err);
+    release(to->budget, field);
+    return rc;
+}
+
+static int fill(const struct ws_fed *fed, const struct ws_array *array, struct destination *to,
+                struct ws_error *err)
+{
+    struct ws_stream *stream;
+    int rc = ws_fed_stream_open(fed, array->offset, array->stored_bytes, &stream, err);
+    if (rc)
+        return rc;
+    uint32_t crc;
+    struct ws_array_output output = {room, written, to};
+    struct ws_array_part whole = {0, ws_array_elements(array)};
+    rc = ws_place_part(fed->run, fed->position, array, whole, stream, &output, &crc, err);
+    ws_fed_stream_close(stream);
+    return rc ? rc : ws_array_check_crc(array, crc, err);
+}
+
+static int append_array(const struct ws_fed *fed, const struct ws_array *array,
+                        struct ws_piece *piece, struct ws_error *err)
+{
+    struct destination *to = calloc(1, sizeof *to + array->field_count * sizeof to->fields[0]);
+    if (!to)
+        return ws_fail(err, WS_NO_MEMORY, "no memory left to place rows");
+    to->budget = &fed->run->hooks->budget;
+    int rc = 0;
+    for (size_t i = 0; !rc && i < array->field_count; i++)
+        rc = ws_piece_add_column(piece, array->fields[i].name, &array->fields[i].type, 0,
+                                 &to->fields[i].builder, err);
+    if (!rc)
+        rc = fill(fed, array, to, err);
+    for (size_t i = 0; i < array->field_count; i++)
+        release(to->budget, &to->fields[i]);
+    free(to);
+    return rc && rc != WS_NO_MEMORY ? ws_array_fail_at(array, err) : rc;
+}
+
+int ws_fed_arrays_read(const struct ws_fed *fed, const struct ws_format *format, void *state,
+                       struct ws_piece *piece, uint64_t *rows, struct ws_error *err)
+{
+    if (!fed->seekable)
+        return ws_fail(err, WS_INVALID, "%s shards must be sent as a memfd, not through a pipe",
+                       format->name);
+    struct ws_array_file file = {fed->fd, fed->bytes, fed->run->columns, fed->run->column_count};
+    struct ws_arrays arrays = {0};
+    int rc = format->arrays->describe(state, &file, &arrays, err);
+    for (size_t i = 0; !rc && i < arrays.count; i++)
+        rc = append_array(fed, &arrays.items[i], piece, err);
+    *rows = arrays.rows;
+    ws_arrays_clear(&arrays);
+    return rc;
+}

@@ -1,0 +1,293 @@
+#include "load/place.h"
+
+#include "contract/checked.h"
+#include "load/array_schema.h"
+#include "load/inflate.h"
+#include "load/pool.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <zlib.h>
+
+enum {
+    LEAST_PART_BYTES = 1 << 20,
+    MOST_PART_BYTES = 32 << 20,
+    PARTS_PER_CORE = 4,
+    HEADERS_PER_THREAD = 4
+};
+
+struct task {
+    struct ws_array *array;
+    struct ws_array_part part;
+    uint64_t shard;
+    uint64_t first_row; /* of the shard */
+    struct task *head;  /* the array's first task, which alone uses the next two */
+    _Atomic uint64_t parts_left;
+    _Atomic uint32_t crc;
+    bool ends_shard;
+};
+
+struct plan {
+    struct ws_run *run;
+    struct ws_arrays *shards; /* empty for one that is skipped */
+    struct ws_array_schema schema;
+    struct task *tasks;
+    uint64_t task_count;
+};
+
+static int describe(void *context, uint64_t shard, struct ws_error *err)
+{
+    struct plan *plan = context;
+    struct ws_run *run = plan->run;
+    const struct ws_file *found = ws_run_file(run, shard);
+    struct ws_array_file file = {open(found->path, O_RDONLY | O_CLOEXEC | O_NOCTTY), found->bytes,
+                                 run->columns, run->column_count};
+    int rc = file.fd < 0 ? ws_fail_open(err, errno) : 0;
+    if (!rc) {
+        /* Or each header would draw megabytes into the page cache. */
+        posix_fadvise(file.fd, 0, 0, POSIX_FADV_RANDOM);
+        rc = run->format->arrays->describe(run->format_state, &file, &plan->shards[shard], err);
+        close(file.fd);
+    }
+    if (!rc)
+        return 0;
+    ws_arrays_clear(&plan->shards[shard]);
+    return ws_run_reject_file(run, shard, err);
+}
+
+static int add_shards_and_spans(struct plan *plan, struct ws_error *err)
+{
+    struct ws_run *run = plan->run;
+    int rc = ws_run_new_table(run, err);
+    for (uint64_t i = 0; !rc && i < run->shard_count; i++)
+        if (plan->shards[i].count)
+            rc = ws_table_add_shard(run->table, ws_run_file(run, i)->path, plan->shards[i].rows,
+                                    err);
+    for (size_t i = 0; !rc && i < plan->schema.count; i++) {
+        struct ws_array_column *column = &plan->schema.columns[i];
+        rc = ws_table_add_span(run->table, column->name, &column->type, &column->span, err);
+    }
+    return rc;
+}
+
+/* Lists the parts of one array after `task`, or only counts them while there is no list. */
+static void add_tasks(struct plan *plan, struct task task, uint64_t part_bytes)
+{
+    struct ws_array *array = task.array;
+    uint64_t elements = ws_array_elements(array);
+    uint64_t step = ws_array_splits(array) ? part_bytes / array->element_bytes : elements;
+    step = ws_max(step, 1);
+    uint64_t parts = elements ? (elements - 1) / step + 1 : 1;
+    for (uint64_t i = 0; plan->tasks && i < parts; i++) {
+        struct task *next = &plan->tasks[plan->task_count + i];
+        *next = task;
+        next->part = (struct ws_array_part){i * step, ws_min(step, elements - i * step)};
+        next->head = next - i;
+        next->parts_left = parts;
+    }
+    plan->task_count += parts;
+    for (size_t i = 0; array->rows && i < array->field_count; i++)
+        array->fields[i].type = plan->schema.columns[array->fields[i].column].type;
+}
+
+static void list_tasks(struct plan *plan, uint64_t part_bytes)
+{
+    struct task task = {0};
+    plan->task_count = 0;
+    for (; task.shard < plan->run->shard_count; task.shard++) {
+        struct ws_arrays *arrays = &plan->shards[task.shard];
+        for (size_t i = 0; i < arrays->count; i++) {
+            task.array = &arrays->items[i];
+            task.ends_shard = i + 1 == arrays->count;
+            add_tasks(plan, task, part_bytes);
+        }
+        task.first_row += arrays->rows;
+    }
+}
+
+static int make_tasks(struct plan *plan, struct ws_error *err)
+{
+    uint64_t part_bytes = plan->run->total_bytes / plan->run->cores / PARTS_PER_CORE;
+    part_bytes = ws_max(LEAST_PART_BYTES, ws_min(part_bytes, MOST_PART_BYTES));
+    list_tasks(plan, part_bytes);
+    plan->tasks = calloc(plan->task_count + 1, sizeof *plan->tasks);
+    if (!plan->tasks)
+        return ws_fail(err, WS_NO_MEMORY, "no memory left to plan the load");
+    list_tasks(plan, part_bytes);
+    return 0;
+}
+
+static struct ws_extent locate(void *context, uint64_t position)
+{
+    const struct plan *plan = context;
+    const struct task *task = &plan->tasks[position];
+    const struct ws_array *array = task->array;
+    struct ws_extent extent = {ws_run_file(plan->run, task->shard)->path, array->offset,
+                               array->stored_bytes};
+    if (ws_array_splits(array)) {
+        uint64_t start = array->header_bytes + task->part.first * array->element_bytes;
+        extent.offset += task->part.first ? start : 0;
+        extent.bytes =
+            array->offset + start + task->part.count * array->element_bytes - extent.offset;
+    }
+    return extent;
+}
+
+int ws_place_part(const struct ws_run *run, uint64_t position, const struct ws_array *array,
+                  struct ws_array_part part, struct ws_stream *stream,
+                  const struct ws_array_output *output, uint32_t *crc, struct ws_error *err)
+{
+    struct ws_stream *inflated = NULL;
+    int rc = array->deflated
+                 ? ws_inflate_open(stream, WS_WRAPPER_NONE, run, position, &inflated, err)
+                 : 0;
+    if (!rc)
+        rc = ws_array_fill(array, part, inflated ? inflated : stream, output, crc, err);
+    ws_inflate_close(inflated);
+    return rc;
+}
+
+/* What one task has written to one column. The store hears of it once, at the task's end. */
+struct written {
+    uint64_t offset;
+    uint64_t bytes;
+    uint32_t crc;
+};
+
+struct destination {
+    const struct plan *plan;
+    const struct task *task;
+    struct written fields[];
+};
+
+/* Moves `offset` from the shard's first row to the column's. */
+static struct ws_span *span_of(const struct destination *to, size_t field, uint64_t *offset)
+{
+    const struct ws_array_column *column =
+        &to->plan->schema.columns[to->task->array->fields[field].column];
+    *offset += to->task->first_row * ws_type_value_bytes(&column->type);
+    return column->span;
+}
+
+static int room(void *context, size_t field, uint64_t offset, uint64_t bytes, uint8_t **out,
+                struct ws_error *err)
+{
+    struct ws_span *span = span_of(context, field, &offset);
+    return ws_span_prepare(span, offset, bytes, out, err);
+}
+
+static int note_written(void *context, size_t field, uint64_t offset, uint64_t bytes, uint32_t crc,
+                        struct ws_error *err)
+{
+    (void)err;
+    struct written *written = &((struct destination *)context)->fields[field];
+    if (!written->bytes)
+        written->offset = offset;
+    written->bytes += bytes;
+    written->crc = (uint32_t)crc32_combine(written->crc, crc, (z_off_t)bytes);
+    return 0;
+}
+
+static int fill_task(const struct plan *plan, uint64_t position, struct ws_stream *stream,
+                     uint32_t *crc, struct ws_error *err)
+{
+    const struct task *task = &plan->tasks[position];
+    size_t field_count = task->array->field_count;
+    struct destination *to = calloc(1, sizeof *to + field_count * sizeof to->fields[0]);
+    if (!to)
+        return ws_fail(err, WS_NO_MEMORY, "no memory left to place rows");
+    to->plan = plan;
+    to->task = task;
+    struct ws_array_output output = {room, note_written, to};
+    int rc = ws_place_part(plan->run, position, task->array, task->part, stream, &output, crc, err);
+    for (size_t i = 0; !rc && i < field_count; i++) {
+        struct written *written = &to->fields[i];
+        if (!written->bytes)
+            continue;
+        struct ws_span *span = span_of(to, i, &written->offset);
+        rc = ws_span_written(span, written->offset, written->bytes, written->crc, err);
+    }
+    free(to);
+    return rc;
+}
+
+static int consume(void *context, uint64_t position, struct ws_stream *stream, struct ws_error *err)
+{
+    struct plan *plan = context;
+    const struct task *task = &plan->tasks[position];
+    uint32_t crc;
+    int rc = fill_task(plan, position, stream, &crc, err);
+    if (!rc) {
+        atomic_fetch_xor(&task->head->crc, crc);
+        if (--task->head->parts_left)
+            return 0;
+        plan->run->done_shards += task->ends_shard;
+        rc = ws_array_check_crc(task->array, task->head->crc, err);
+    }
+    if (!rc)
+        return 0;
+    if (rc != WS_NO_MEMORY)
+        ws_array_fail_at(task->array, err);
+    return ws_run_reject_file(plan->run, task->shard, err);
+}
+
+static int lay_out_and_fill(struct plan *plan, struct ws_error *err)
+{
+    struct ws_run *run = plan->run;
+    run->done_shards = run->skipped_count;
+    int rc = ws_array_schema_agree(run, plan->shards, run->shard_count, &plan->schema, err);
+    if (!rc)
+        rc = add_shards_and_spans(plan, err);
+    if (!rc)
+        rc = make_tasks(plan, err);
+    if (!rc)
+        rc = ws_pool_read(run, &(struct ws_work){plan->task_count, locate, consume, plan}, err);
+    free(plan->tasks);
+    plan->tasks = NULL;
+    free(plan->schema.columns);
+    return rc;
+}
+
+/* Rows have their places before their checksums are known, so skipping a shard whose damage shows
+ * only then means starting again without it. */
+static int fill_until_clean(struct plan *plan, struct ws_error *err)
+{
+    struct ws_run *run = plan->run;
+    int rc = ws_run_sort_skipped(run, run->shard_count, err);
+    while (!rc) {
+        size_t skipped = run->skipped_count;
+        rc = lay_out_and_fill(plan, err);
+        if (rc || run->skipped_count == skipped)
+            break;
+        rc = ws_run_sort_skipped(run, run->shard_count, err);
+        for (size_t i = 0; i < run->skipped_count; i++)
+            ws_arrays_clear(&plan->shards[run->skipped[i].index]);
+    }
+    return rc;
+}
+
+/* A shard that disagrees may come before the first whose header is bad. */
+static int first_failure(struct plan *plan, struct ws_error *err)
+{
+    struct ws_error earlier;
+    if (!plan->run->cancelled &&
+        ws_array_schema_agree(plan->run, plan->shards, plan->run->stop_at, &plan->schema, &earlier))
+        *err = earlier;
+    free(plan->schema.columns);
+    return ws_error_code(err);
+}
+
+int ws_place_files(struct ws_run *run, struct ws_error *err)
+{
+    struct plan plan = {.run = run, .shards = calloc(run->shard_count + 1, sizeof *plan.shards)};
+    if (!plan.shards)
+        return ws_fail(err, WS_NO_MEMORY, "no memory left to plan the load");
+    int rc = ws_run_each(run, run->shard_count, HEADERS_PER_THREAD, describe, &plan, err);
+    rc = rc ? first_failure(&plan, err) : fill_until_clean(&plan, err);
+    for (uint64_t i = 0; i < run->shard_count; i++)
+        ws_arrays_clear(&plan.shards[i]);
+    free(plan.shards);
+    return rc;
+}

@@ -1,0 +1,13 @@
+/* Turns a load request into the files, format and columns of a run. */
+#pragma once
+#include "load/run.h"
+
+/* Borrows `request` for the run's life. `watched` gets the files that are part of the identity
+ * although the server does not read them. */
+WS_MUST_CHECK int ws_request_resolve(const json_t *request, struct ws_run *run,
+                                     struct ws_files *watched, struct ws_error *err);
+
+static inline bool ws_request_says(const json_t *request, const char *key)
+{
+    return json_is_true(json_object_get(request, key));
+}
