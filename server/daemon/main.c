@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,7 @@ static const char help[] =
     "\n"
     "  --socket PATH  where to listen (default: $WARMSET_SOCKET, or /tmp/warmset-UID/socket)\n"
     "  --daemon       detach and log to PATH.log; exit 0 once a server listens\n"
+    "  --memory ROOT  print as JSON the memory and budget that ROOT/proc and ROOT/sys give\n"
     "  --version      print the version\n"
     "  --help         print this\n"
     "\n"
@@ -29,15 +31,19 @@ static const char help[] =
 struct options {
     const char *socket_path;
     const char *resume;
+    const char *memory_root;
     bool daemon;
 };
 
 static struct options parse_options(int argc, char **argv)
 {
-    static const struct option known[] = {
-        {"socket", required_argument, NULL, 's'}, {"resume", required_argument, NULL, 'r'},
-        {"daemon", no_argument, NULL, 'd'},       {"version", no_argument, NULL, 'v'},
-        {"help", no_argument, NULL, 'h'},         {0}};
+    static const struct option known[] = {{"socket", required_argument, NULL, 's'},
+                                          {"resume", required_argument, NULL, 'r'},
+                                          {"daemon", no_argument, NULL, 'd'},
+                                          {"version", no_argument, NULL, 'v'},
+                                          {"memory", required_argument, NULL, 'm'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
     struct options options = {0};
     int letter;
     opterr = 0; /* getopt would print the argument unescaped */
@@ -50,6 +56,8 @@ static struct options parse_options(int argc, char **argv)
             options.socket_path = optarg;
         else if (letter == 'r')
             options.resume = optarg;
+        else if (letter == 'm')
+            options.memory_root = optarg;
         else
             options.daemon = true;
     }
@@ -69,6 +77,19 @@ static void fill_standard_descriptors(void)
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
             exit(1);
+}
+
+static int print_memory(const char *root, struct ws_error *err)
+{
+    struct ws_budget_setting setting;
+    int rc = ws_budget_parse(getenv("WARMSET_MEMORY"), &setting, err);
+    if (rc)
+        return rc;
+    struct ws_machine machine = ws_machine_measure(root);
+    printf("{\"total_bytes\": %" PRIu64 ", \"available_bytes\": %" PRIu64
+           ", \"budget_bytes\": %" PRIu64 "}\n",
+           machine.total_bytes, machine.available_bytes, ws_machine_budget(&machine, setting, 0));
+    return 0;
 }
 
 static int configure(struct ws_server *server, const struct options *options, struct ws_error *err)
@@ -129,7 +150,8 @@ int main(int argc, char **argv)
     struct options options = parse_options(argc, argv);
     struct ws_error err;
     int report_fd = -1;
-    int rc = start(&server, &options, &report_fd, &err);
+    int rc = options.memory_root ? print_memory(options.memory_root, &err)
+                                 : start(&server, &options, &report_fd, &err);
     char safe[2 * sizeof err.message];
     if (report_fd >= 0)
         ws_detach_report(report_fd, rc ? err.message : NULL);
