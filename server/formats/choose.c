@@ -52,7 +52,8 @@ struct survey {
     struct group groups[MAX_GROUPS];
     size_t count;
     struct ws_example_evidence evidence;
-    bool saw_tfds;
+    bool saw_features;
+    bool saw_dataset_info;
     uint8_t head[WS_SNIFF_BYTES];
 };
 
@@ -164,9 +165,15 @@ static void survey_file(struct survey *survey, const struct ws_file *file)
     group->bytes += file->bytes;
     group->named |= !file->root_bytes;
     group->required = group->required || !may_be_stray(file, suffix);
-    survey->saw_tfds |= strcmp(ws_base_name(file->path), "features.json") == 0;
+    survey->saw_features |= strcmp(ws_base_name(file->path), "features.json") == 0;
+    survey->saw_dataset_info |= strcmp(ws_base_name(file->path), "dataset_info.json") == 0;
     if (!group->settled && file->bytes)
         sample(survey, group, file);
+}
+
+static bool is_tfds(const struct survey *survey)
+{
+    return survey->saw_features && survey->saw_dataset_info;
 }
 
 /* Data outranks what may only describe it, and what is recognised outranks what is not. */
@@ -197,7 +204,7 @@ static bool conflicts(const struct survey *survey, const struct group *leader,
     /* It may be a damaged shard, which on_error decides about. */
     if (group->content == WS_CONTENT_UNKNOWN || !group->suffix.text[0])
         return false;
-    if (survey->saw_tfds && leader->content == WS_CONTENT_TFRECORD)
+    if (is_tfds(survey) && leader->content == WS_CONTENT_TFRECORD)
         return false;
     if (group->content == WS_CONTENT_IMAGE && is_shard_content(leader->content))
         return group->named;
@@ -269,7 +276,7 @@ static int choose_surveyed(const struct ws_source *source, struct survey *survey
         return fail_unknown(path, content, survey->head, ws_sniff_file(path, survey->head), err);
     const char *name = contents[content].format;
     if (content == WS_CONTENT_TFRECORD)
-        name = survey->saw_tfds || has_option(source, "split")
+        name = is_tfds(survey) || has_option(source, "split")
                    ? "tfds"
                    : records_format(source, survey->evidence);
     if (content == WS_CONTENT_TEXT && lie_in_classes(&source->shards))

@@ -68,8 +68,7 @@ static int put_shape(const struct ws_feature_column *column, const struct ws_val
         uint64_t length = (uint64_t)shape.lengths[axis];
         if (lists > ws_max(values->count, MAX_EMPTY_LISTS))
             return ws_fail(err, WS_LIMIT, "it holds more than %d empty lists", MAX_EMPTY_LISTS);
-        for (uint64_t i = 0; !rc && i < lists; i++)
-            rc = ws_builder_add_length(builder, column->outer_levels + axis, length, err);
+        rc = ws_builder_add_lengths(builder, column->outer_levels + axis, length, lists, err);
         if (!ws_multiply(lists, length, &lists))
             lists = UINT64_MAX;
     }

@@ -138,6 +138,22 @@ void ws_feature_specs_clear(struct ws_feature_specs *specs)
     *specs = (struct ws_feature_specs){0};
 }
 
+int ws_features_check_plain(const json_t *options, const char *format, struct ws_error *err)
+{
+    struct ws_feature_specs specs = {0};
+    int rc = ws_feature_specs_read(&specs, options, err);
+    for (size_t i = 0; !rc && i < specs.count; i++) {
+        const struct ws_feature_spec *spec = &specs.items[i];
+        if (!ws_type_is_bytes(&spec->type) || spec->shape.axes || spec->kind || spec->fallback)
+            rc = ws_fail(err, WS_INVALID,
+                         "features[\"%.200s\"]: for the format \"%s\", features= can only choose "
+                         "between \"text\" and \"binary\". Use reader= to decode further.",
+                         spec->name, format);
+    }
+    ws_feature_specs_clear(&specs);
+    return rc;
+}
+
 const char *ws_feature_dtype(const json_t *options, const char *column)
 {
     return json_string_value(given(given(given(options, "features"), column), "dtype"));

@@ -67,5 +67,9 @@ WS_MUST_CHECK int ws_feature_specs_read(struct ws_feature_specs *specs, const js
 
 void ws_feature_specs_clear(struct ws_feature_specs *specs);
 
+/* For formats of whole strings: refuses `features` that say more than "text" or "binary". */
+WS_MUST_CHECK int ws_features_check_plain(const json_t *options, const char *format,
+                                          struct ws_error *err);
+
 /* The dtype that the option `features` gives this column, or NULL. */
 const char *ws_feature_dtype(const json_t *options, const char *column);

@@ -71,6 +71,11 @@ int ws_name_index_add(struct ws_name_index *index, struct ws_name name, size_t *
     return 0;
 }
 
+size_t ws_name_index_find(const struct ws_name_index *index, struct ws_name name)
+{
+    return index->count ? (size_t)*find_slot(index, name) - 1 : SIZE_MAX;
+}
+
 uint64_t ws_name_index_bytes(const struct ws_name_index *index)
 {
     return index->text_capacity + index->slot_count * (sizeof(uint32_t) + sizeof(size_t) / 2);

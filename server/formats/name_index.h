@@ -18,6 +18,9 @@ struct ws_name_index {
 WS_MUST_CHECK int ws_name_index_add(struct ws_name_index *index, struct ws_name name,
                                     size_t *number, struct ws_error *err);
 
+/* Gives SIZE_MAX for a name that was never added. */
+size_t ws_name_index_find(const struct ws_name_index *index, struct ws_name name);
+
 /* Valid until the next name is added. */
 static inline struct ws_name ws_name_index_get(const struct ws_name_index *index, size_t number)
 {

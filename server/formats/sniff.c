@@ -2,6 +2,7 @@
 
 #include "contract/checked.h"
 #include "formats/format.h"
+#include "formats/tar_reader.h"
 #include "formats/tfrecord.h"
 
 #include <fcntl.h>
@@ -65,19 +66,7 @@ static bool is_tfrecord(const uint8_t *head, size_t bytes)
 /* By the header's checksum, since the oldest tars have no magic. */
 static bool is_tar(const uint8_t *head, size_t bytes)
 {
-    enum {
-        HEADER_BYTES = 512,
-        SUM_AT = 148,
-        SUM_BYTES = 8
-    };
-    if (bytes < HEADER_BYTES)
-        return false;
-    unsigned long sum = 0;
-    for (size_t i = 0; i < HEADER_BYTES; i++)
-        sum += i >= SUM_AT && i < SUM_AT + SUM_BYTES ? ' ' : head[i];
-    char stored[SUM_BYTES + 1] = {0};
-    memcpy(stored, head + SUM_AT, SUM_BYTES);
-    return strtoul(stored, NULL, 8) == sum && memchr(head, 0, HEADER_BYTES);
+    return bytes >= WS_TAR_BLOCK_BYTES && ws_tar_is_header(head);
 }
 
 /* A continuation marker, then the length of the schema, then the offset of its root table. */
