@@ -63,7 +63,7 @@ def main(words: Sequence[str] | None = None) -> int:
         *tpu.check(chips, root, os.environ),
         *frameworks.check(bool(chips), root, os.environ),
         kernel.check_io_uring(root, os.environ),
-        kernel.check_huge_pages(root),
+        kernel.check_huge_pages(root, os.environ),
         *memory.check(arguments.paths, root, os.environ),
     ]
     if arguments.json:

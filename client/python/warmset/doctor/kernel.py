@@ -47,7 +47,7 @@ def check_io_uring(root: Path, environment: Mapping[str, str]) -> Finding:
     )
 
 
-def check_huge_pages(root: Path) -> Finding:
+def check_huge_pages(root: Path, environment: Mapping[str, str]) -> Finding:
     def small(cause: str, remedy: str) -> Finding:
         return Finding("huge pages", "note", f"{cause}, so shuffled batches are slower.", remedy)
 
@@ -55,6 +55,8 @@ def check_huge_pages(root: Path) -> Finding:
     enable = f"Run: echo advise | sudo tee /{setting}"
     chosen = re.search(r"\[(\w+)\]", read(root / setting))
     release = read(root / "proc/sys/kernel/osrelease")
+    if environment.get("WARMSET_HUGE_PAGES") == "off":
+        return small("WARMSET_HUGE_PAGES=off", "Unset it before the server starts.")
     if not chosen:
         return small("This kernel or sandbox shows none", "Run outside the sandbox, if you can.")
     if re.search(r"^THP_enabled:\s+0", read(root / "proc/self/status"), re.MULTILINE):
