@@ -22,10 +22,11 @@ static const struct keyword {
     const char *name;
     enum destination destination;
 } known[] = {
-    {"name", REQUEST},    {"columns", REQUEST}, {"version", REQUEST},  {"reload", REQUEST},
-    {"detach", REQUEST},  {"format", OPTIONS},  {"dtype", OPTIONS},    {"features", OPTIONS},
-    {"classes", OPTIONS}, {"split", OPTIONS},   {"on_error", OPTIONS}, {"labels", PYTHON},
-    {"group_by", PYTHON}, {"reader", PYTHON},   {"decode", PYTHON},    {"partition", PYTHON}};
+    {"name", REQUEST},     {"columns", REQUEST}, {"version", REQUEST},       {"reload", REQUEST},
+    {"detach", REQUEST},   {"format", OPTIONS},  {"dtype", OPTIONS},         {"features", OPTIONS},
+    {"classes", OPTIONS},  {"split", OPTIONS},   {"on_error", OPTIONS},      {"labels", PYTHON},
+    {"group_by", PYTHON},  {"reader", PYTHON},   {"decode", PYTHON},         {"partition", PYTHON},
+    {"label_key", PYTHON}, {"csv", PYTHON},      {"storage_options", PYTHON}};
 
 static int no_memory(struct ws_error *err)
 {

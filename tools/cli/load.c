@@ -121,6 +121,9 @@ static int gather_keywords(const struct arguments *arguments, json_t *keywords,
                            [FLAG_ON_ERROR] = {"on_error", ws_json_from_bytes},
                            [FLAG_LABELS] = {"labels", ws_json_from_bytes},
                            [FLAG_GROUP_BY] = {"group_by", ws_json_from_bytes},
+                           [FLAG_LABEL_KEY] = {"label_key", ws_json_from_bytes},
+                           [FLAG_CSV] = {"csv", ws_json_from_bytes},
+                           [FLAG_STORAGE_OPTIONS] = {"storage_options", ws_json_from_bytes},
                            [FLAG_RELOAD] = {"reload", switched_on},
                            [FLAG_DETACH] = {"detach", switched_on}};
     const char *rule = arguments->flags[FLAG_ON_ERROR];

@@ -27,7 +27,10 @@ static const struct {
     [FLAG_FEATURES] = {"features", "SPEC", "x=ragged,y=text or '{\"x\": [\"float16\", [96, 7]]}'"},
     [FLAG_ON_ERROR] = {"on-error", "RULE", "for a bad shard: raise (the default) or skip"},
     [FLAG_LABELS] = {"labels", "FILE", "join a table of labels"},
+    [FLAG_LABEL_KEY] = {"label-key", "COLUMN", "what to join by, or ROWS_COLUMN=TABLE_COLUMN"},
     [FLAG_GROUP_BY] = {"group-by", "COLUMN", "one row for each run of a column, or each \"file\""},
+    [FLAG_CSV] = {"csv", "JSON", "delimiter, decimal, encoding, skip_rows, names, quote"},
+    [FLAG_STORAGE_OPTIONS] = {"storage-options", "JSON", "settings for a bucket"},
     [FLAG_RELOAD] = {"reload", NULL, "read the files even if they are warm"},
     [FLAG_DETACH] = {"detach", NULL, "return once the load is under way, and let it go on"},
     [FLAG_ROWS] = {"rows", "N", "how many rows; by default 3"},
@@ -73,7 +76,7 @@ static void print_help(const struct command *command)
            command->flags ? "\n" : "");
     for (unsigned i = 0; i < FLAG_COUNT; i++)
         if (command->flags & BIT(i))
-            printf("  --%s %-*s %s\n", flags[i].name, 16 - (int)strlen(flags[i].name),
+            printf("  --%s %-*s %s\n", flags[i].name, 20 - (int)strlen(flags[i].name),
                    flags[i].value ? flags[i].value : "", flags[i].help);
 }
 
