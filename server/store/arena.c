@@ -17,7 +17,16 @@
 #define GROW_LIMIT_BYTES (64 * WS_MIB)
 
 enum {
+    GAP_SHARE = 64,
     SEAL_TRIES = 20
+};
+
+/* Each is a jemalloc arena of its own, or small columns would land in what a reservation left over.
+ */
+enum zone {
+    EXACT,
+    RESERVED,
+    ZONE_COUNT
 };
 
 struct window {
@@ -31,10 +40,11 @@ struct ws_arena {
     extent_hooks_t hooks; /* first, so that a hook can find the arena */
     extent_hooks_t *default_hooks;
     const struct ws_pages *pages;
-    bool created;
-    unsigned index;
+    unsigned indexes[ZONE_COUNT];
+    unsigned created;
     int fd;
     uint64_t file_bytes;
+    struct ws_range gap; /* left before the first reservation, for what is allocated after it */
     uint8_t *header;
     struct window *windows;
 };
@@ -63,24 +73,29 @@ static bool resize(int fd, uint64_t bytes)
     return ftruncate(fd, (off_t)bytes) == 0;
 }
 
-/* Grows the file and maps the new part. */
+/* Maps an unused part of the file, growing it if need be. */
 static uint8_t *add_window(struct ws_arena *arena, uint64_t bytes)
 {
     bytes = ws_round_up(bytes, WS_HUGE_PAGE_BYTES);
+    bool in_gap = bytes <= arena->gap.bytes;
+    uint64_t offset = in_gap ? arena->gap.offset : arena->file_bytes;
     struct window *window = malloc(sizeof *window);
     uint8_t *start = window ? ws_pages_map(bytes, PROT_NONE) : NULL;
-    if (!start || !resize(arena->fd, arena->file_bytes + bytes) ||
+    if (!start || (!in_gap && !resize(arena->fd, offset + bytes)) ||
         mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, arena->fd,
-             (off_t)arena->file_bytes) == MAP_FAILED) {
+             (off_t)offset) == MAP_FAILED) {
         if (start)
             munmap(start, bytes);
         free(window);
         return NULL;
     }
     ws_pages_adopt(arena->pages, start, bytes);
-    *window = (struct window){start, bytes, arena->file_bytes, arena->windows};
+    *window = (struct window){start, bytes, offset, arena->windows};
     arena->windows = window;
-    arena->file_bytes += bytes;
+    if (in_gap)
+        arena->gap = (struct ws_range){offset + bytes, arena->gap.bytes - bytes};
+    else
+        arena->file_bytes += bytes;
     return start;
 }
 
@@ -124,18 +139,19 @@ static bool split_extent(extent_hooks_t *hooks, void *address, size_t bytes, siz
 
 /* The hooks go in after creation, which keeps the arena's own metadata out of the file. There is
  * none to purge, and none to merge: neighbours in memory need not be neighbours in the file. */
-static bool create(struct ws_arena *arena)
+static bool add_zone(struct ws_arena *arena)
 {
     arena->hooks =
         (extent_hooks_t){.alloc = allocate_extent, .dalloc = free_extent, .split = split_extent};
     extent_hooks_t *hooks = &arena->hooks;
     size_t grow_limit = GROW_LIMIT_BYTES;
-    arena->created = ws_jemalloc_create(&arena->index) == 0;
-    if (!arena->created)
+    unsigned index;
+    if (ws_jemalloc_create(&index))
         return false;
-    ws_jemalloc_control(arena->index, "retain_grow_limit", NULL, &grow_limit, sizeof grow_limit);
-    return ws_jemalloc_control(arena->index, "extent_hooks", (void *)&arena->default_hooks,
-                               (void *)&hooks, sizeof(extent_hooks_t *)) == 0;
+    arena->indexes[arena->created++] = index;
+    ws_jemalloc_control(index, "retain_grow_limit", NULL, &grow_limit, sizeof grow_limit);
+    return ws_jemalloc_control(index, "extent_hooks", (void *)&arena->default_hooks, (void *)&hooks,
+                               sizeof(extent_hooks_t *)) == 0;
 }
 
 int ws_arena_new(const struct ws_pages *pages, struct ws_arena **out, struct ws_error *err)
@@ -148,7 +164,7 @@ int ws_arena_new(const struct ws_pages *pages, struct ws_arena **out, struct ws_
     if (arena->fd >= 0)
         arena->header = add_window(arena, pages->page_bytes);
     int rc = arena->header ? 0 : ws_fail_errno(err, errno, "cannot make the dataset's memory file");
-    if (!rc && !create(arena))
+    if (!rc && !add_zone(arena))
         rc = ws_fail_memory(err);
     if (rc)
         ws_arena_free(arena);
@@ -159,9 +175,8 @@ int ws_arena_new(const struct ws_pages *pages, struct ws_arena **out, struct ws_
 
 static void unmap(struct ws_arena *arena)
 {
-    if (arena->created)
-        ws_jemalloc_control(arena->index, "destroy", NULL, NULL, 0);
-    arena->created = false;
+    while (arena->created)
+        ws_jemalloc_control(arena->indexes[--arena->created], "destroy", NULL, NULL, 0);
     while (arena->windows) {
         struct window *window = arena->windows;
         arena->windows = window->next;
@@ -185,10 +200,10 @@ uint8_t *ws_arena_header(const struct ws_arena *arena)
     return arena->header;
 }
 
-int ws_arena_allocate(struct ws_arena *arena, uint64_t bytes, size_t alignment, uint8_t **address,
-                      uint64_t *offset, struct ws_error *err)
+static int allocate(struct ws_arena *arena, enum zone zone, uint64_t bytes, size_t alignment,
+                    uint8_t **address, uint64_t *offset, struct ws_error *err)
 {
-    uint8_t *start = mallocx(bytes, MALLOCX_ARENA(arena->index) | MALLOCX_TCACHE_NONE |
+    uint8_t *start = mallocx(bytes, MALLOCX_ARENA(arena->indexes[zone]) | MALLOCX_TCACHE_NONE |
                                         MALLOCX_ALIGN(alignment));
     const struct window *window = start ? find_window(arena, start) : NULL;
     if (!window)
@@ -199,6 +214,25 @@ int ws_arena_allocate(struct ws_arena *arena, uint64_t bytes, size_t alignment, 
     *address = start;
     *offset = window->offset + (uint64_t)(start - window->start);
     return 0;
+}
+
+int ws_arena_allocate(struct ws_arena *arena, uint64_t bytes, size_t alignment, uint8_t **address,
+                      uint64_t *offset, struct ws_error *err)
+{
+    return allocate(arena, EXACT, bytes, alignment, address, offset, err);
+}
+
+int ws_arena_reserve(struct ws_arena *arena, uint64_t bytes, uint8_t **address, uint64_t *offset,
+                     struct ws_error *err)
+{
+    if (arena->created == RESERVED) {
+        uint64_t gap_bytes = ws_round_up(bytes / GAP_SHARE, WS_HUGE_PAGE_BYTES);
+        if (!add_zone(arena) || !resize(arena->fd, arena->file_bytes + gap_bytes))
+            return ws_fail_memory(err);
+        arena->gap = (struct ws_range){arena->file_bytes, gap_bytes};
+        arena->file_bytes += gap_bytes;
+    }
+    return allocate(arena, RESERVED, bytes, WS_HUGE_PAGE_BYTES, address, offset, err);
 }
 
 bool ws_arena_punch(struct ws_arena *arena, uint64_t offset, uint64_t bytes)

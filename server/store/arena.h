@@ -16,6 +16,11 @@ uint8_t *ws_arena_header(const struct ws_arena *arena);
 WS_MUST_CHECK int ws_arena_allocate(struct ws_arena *arena, uint64_t bytes, size_t alignment,
                                     uint8_t **address, uint64_t *offset, struct ws_error *err);
 
+/* The same for a column that will fill only the start of its range. Such ranges go to the end of
+ * the file, so that sealing can cut off the unused part of the last. */
+WS_MUST_CHECK int ws_arena_reserve(struct ws_arena *arena, uint64_t bytes, uint8_t **address,
+                                   uint64_t *offset, struct ws_error *err);
+
 /* Zeroes a range and frees its whole pages. False where the kernel cannot. */
 bool ws_arena_punch(struct ws_arena *arena, uint64_t offset, uint64_t bytes);
 

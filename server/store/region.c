@@ -76,15 +76,18 @@ static int allocate(struct ws_region *region, struct ws_error *err)
     size_t page_bytes = memory->pages.page_bytes;
     if (region->bytes <= page_bytes / 2)
         return allocate_shared(region, err);
-    int rc = ws_arena_allocate(memory->arena, ws_round_up(region->bytes, page_bytes),
-                               region->bytes >= UNIT_BYTES ? UNIT_BYTES : page_bytes,
-                               &region->start, &region->offset, err);
+    uint64_t bytes = ws_round_up(region->bytes, page_bytes);
+    size_t alignment = bytes >= UNIT_BYTES ? UNIT_BYTES : page_bytes;
+    int rc = region->grows
+                 ? ws_arena_reserve(memory->arena, bytes, &region->start, &region->offset, err)
+                 : ws_arena_allocate(memory->arena, bytes, alignment, &region->start,
+                                     &region->offset, err);
     if (!rc)
         ws_pages_allow_huge(&memory->pages, region->start, region->bytes / UNIT_BYTES * UNIT_BYTES);
     return rc;
 }
 
-static int add_region(struct ws_memory *memory, uint64_t bytes, struct ws_region **out,
+static int add_region(struct ws_memory *memory, uint64_t bytes, bool grows, struct ws_region **out,
                       struct ws_error *err)
 {
     struct ws_region *region = calloc(1, sizeof *region + units_in(bytes));
@@ -92,6 +95,7 @@ static int add_region(struct ws_memory *memory, uint64_t bytes, struct ws_region
         return ws_fail_memory(err);
     region->memory = memory;
     region->bytes = bytes;
+    region->grows = grows;
     int rc = allocate(region, err);
     if (rc) {
         free(region);
@@ -109,7 +113,7 @@ int ws_region_new(struct ws_memory *memory, uint64_t bytes, struct ws_region **o
     int rc = bytes > memory->account.budget.limit_bytes
                  ? ws_account_expect(&memory->account, bytes, err)
                  : 0;
-    return rc ? rc : add_region(memory, bytes, out, err);
+    return rc ? rc : add_region(memory, bytes, false, out, err);
 }
 
 struct ws_region *ws_region_reserve(struct ws_memory *memory)
@@ -126,11 +130,11 @@ struct ws_region *ws_region_reserve(struct ws_memory *memory)
         return NULL;
     struct ws_region *region;
     struct ws_error ignored;
-    if (add_region(memory, bytes, &region, &ignored)) {
+    if (add_region(memory, bytes, true, &region, &ignored)) {
         memory->reserved_count = MAX_RESERVED_COUNT;
         return NULL;
     }
-    region->grows = true;
+
     memory->reserved_bytes += bytes;
     memory->reserved_count++;
     return region;
