@@ -1,14 +1,12 @@
 /* JPEG through libjpeg-turbo, decoding only the region and the scale that the crop needs. */
 #include "contract/checked.h"
 #include "image/exif.h"
+#include "image/huffman.h"
 #include "image/reader.h"
 
 #include <setjmp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <jpeglib.h>
 
 #include <jerror.h>
 
@@ -21,6 +19,7 @@ enum {
 /* Made anew for each image: libjpeg keeps tables, and would lend them to a file that lacks its own.
  */
 struct jpeg {
+    struct ws_huffman *huffman; /* first, where its callback looks for it */
     struct jpeg_decompress_struct info;
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
@@ -199,6 +198,12 @@ static int read_region(struct jpeg *jpeg, const struct ws_image_request *request
     int rc = ws_pixel_buffer_reserve(buffer, stride * (rows + 1), jpeg->err);
     if (rc)
         return rc;
+    /* libjpeg-turbo's own Huffman step tells whether a scan with no end leaves bytes over. */
+    if (!jpeg->lacks_end) {
+        jpeg->huffman =
+            info->mem->alloc_large((j_common_ptr)info, JPOOL_IMAGE, sizeof *jpeg->huffman);
+        ws_huffman_take_over(jpeg->huffman, info, left);
+    }
     jpeg_skip_scanlines(info, top);
     read_rows(info, buffer->data, stride, rows);
     if (info->out_color_space == JCS_CMYK) {
