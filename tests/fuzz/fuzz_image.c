@@ -55,6 +55,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!rc && (codec->run(codec, scratch, data, size, size, out[1], &err) ||
                 memcmp(out[0], out[1], sizeof out[0]) != 0))
         abort();
+    /* Without its end marker, a JPEG goes through libjpeg-turbo's Huffman decoder, not ours. */
+    if (!rc && memcmp(data + size - 2, "\xff\xd9", 2) == 0 &&
+        !codec->run(codec, scratch, data, size - 2, size, out[1], &err) &&
+        memcmp(out[0], out[1], sizeof out[0]) != 0)
+        abort();
     codec->scratch_free(scratch);
     return 0;
 }

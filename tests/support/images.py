@@ -37,3 +37,18 @@ def assert_close(ours, theirs, *, most, mean=None):
     largest, average = difference(ours, theirs)
     assert largest <= most
     assert average <= (most if mean is None else mean)
+
+
+def small_files():
+    """One of each kind that takes its own way through the readers, to start a fuzzer from."""
+    pixels, exif = picture(80, 120), Image.Exif()
+    exif[0x0112] = 6
+    jpegs = [{"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"exif": exif}]
+    jpegs += [{"restart_marker_blocks": 2}, {"optimize": True, "quality": 100}]
+    small = Image.fromarray(pixels[:20, :30])
+    return [
+        exif.tobytes()[6:],
+        *(encode(pixels, **options) for options in jpegs),
+        *(encode(Image.fromarray(pixels).convert(mode)) for mode in ("L", "CMYK")),
+        *(encode(small.convert(mode), "PNG", exif=exif) for mode in ("1", "LA", "P", "RGB")),
+    ]
