@@ -74,9 +74,41 @@ static bool is_at_or_below(const char *name, const char *parent)
 bool ws_array_file_wants(const struct ws_array_file *file, const char *name)
 {
     for (size_t i = 0; i < file->column_count; i++)
-        if (is_at_or_below(name, file->columns[i]) || is_at_or_below(file->columns[i], name))
+        if (is_at_or_below(name, file->columns[i]))
             return true;
     return !file->columns;
+}
+
+bool ws_array_file_wants_part(const struct ws_array_file *file, const char *name)
+{
+    for (size_t i = 0; i < file->column_count; i++)
+        if (is_at_or_below(file->columns[i], name))
+            return true;
+    return ws_array_file_wants(file, name);
+}
+
+static bool has_column(const struct ws_arrays *arrays, const char *name)
+{
+    for (size_t i = 0; i < arrays->count; i++)
+        for (size_t j = 0; j < arrays->items[i].field_count; j++)
+            if (is_at_or_below(arrays->items[i].fields[j].name, name))
+                return true;
+    return false;
+}
+
+const char *ws_array_file_lacks(const struct ws_array_file *file, const struct ws_arrays *arrays)
+{
+    for (size_t i = 0; i < file->column_count; i++)
+        if (!has_column(arrays, file->columns[i]))
+            return file->columns[i];
+    return NULL;
+}
+
+void ws_array_set_shape(struct ws_type *type, const struct ws_shape *shape)
+{
+    type->ndim = shape->axes;
+    for (unsigned i = 0; i < WS_MAX_DIMS; i++)
+        type->shape[i] = i < shape->axes ? (uint64_t)shape->lengths[i] : 0;
 }
 
 int ws_array_file_read(const struct ws_array_file *file, uint64_t offset, void *out, size_t bytes,
@@ -99,8 +131,10 @@ int ws_array_file_read(const struct ws_array_file *file, uint64_t offset, void *
     return 0;
 }
 
-int ws_array_check_crc(const struct ws_array *array, uint32_t crc, struct ws_error *err)
+int ws_array_check_crc(const struct ws_array *array, const struct ws_crc_sum *sum,
+                       struct ws_error *err)
 {
+    uint32_t crc = ws_crc_sum_total(sum, ws_array_position(array, ws_array_elements(array)));
     if (!array->member || crc == array->crc)
         return 0;
     return ws_fail(err, WS_BAD_DATA,

@@ -3,7 +3,9 @@
  * A shard holds arrays. An array is a header and then equal elements; each field of an element
  * goes to one column. A plain array has one field, which is the whole element. */
 #pragma once
+#include "formats/feature_spec.h"
 #include "formats/format.h"
+#include "store/crc.h"
 
 /* A field inside a repeated structure occurs `count` times, `stride_bytes` apart. */
 struct ws_repeat {
@@ -73,8 +75,15 @@ WS_MUST_CHECK int ws_array_add_field(struct ws_array *array, const char *name,
 /* Words the failure past WS_MAX_COLUMNS, and gives its code. */
 int ws_array_too_many_columns(struct ws_error *err);
 
-/* Whether this column, or one with a dotted name below it, was asked for. */
+/* Naming "a" also asks for "a.b". The second is also true if only "a.b" was named. */
 bool ws_array_file_wants(const struct ws_array_file *file, const char *name);
+bool ws_array_file_wants_part(const struct ws_array_file *file, const char *name);
+
+/* The first column that was asked for and is not among `arrays`, or NULL. */
+const char *ws_array_file_lacks(const struct ws_array_file *file, const struct ws_arrays *arrays);
+
+/* `shape` has no free axes. */
+void ws_array_set_shape(struct ws_type *type, const struct ws_shape *shape);
 
 /* Reads exactly these bytes. */
 WS_MUST_CHECK int ws_array_file_read(const struct ws_array_file *file, uint64_t offset, void *out,
@@ -105,19 +114,26 @@ static inline uint64_t ws_array_elements(const struct ws_array *array)
     return array->rows * array->row_elements;
 }
 
+/* Where this element starts, counted from the array's header once it is inflated. */
+static inline uint64_t ws_array_position(const struct ws_array *array, uint64_t element)
+{
+    return array->header_bytes + element * array->element_bytes;
+}
+
 /* Whether parts of it can be read and filled by themselves. If not, the only part is the whole. */
 static inline bool ws_array_splits(const struct ws_array *array)
 {
     return !array->deflated && !array->fortran && array->element_bytes;
 }
 
-/* Reads the part from `stream`, which is already inflated. `*crc` is the part's share of the
- * array's checksum: the shares of all parts are joined by XOR, in any order. */
+/* Reads the part from `stream`, which is already inflated, and adds its share to the array's `sum`.
+ */
 WS_MUST_CHECK int ws_array_fill(const struct ws_array *array, struct ws_array_part part,
                                 struct ws_stream *stream, const struct ws_array_output *output,
-                                uint32_t *crc, struct ws_error *err);
+                                struct ws_crc_sum *sum, struct ws_error *err);
 
-WS_MUST_CHECK int ws_array_check_crc(const struct ws_array *array, uint32_t crc,
+/* Once every part is in. */
+WS_MUST_CHECK int ws_array_check_crc(const struct ws_array *array, const struct ws_crc_sum *sum,
                                      struct ws_error *err);
 
 /* Puts the member's name, if it has one, before the message, and gives the code. */

@@ -3,10 +3,8 @@
 #include "formats/array.h"
 
 #include <inttypes.h>
-#include <isa-l/crc.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 enum {
     STEP_BYTES = 256 << 10 /* copied and checksummed while it is in the core's own cache */
@@ -16,7 +14,8 @@ struct fill {
     const struct ws_array *array;
     struct ws_stream *stream;
     const struct ws_array_output *output;
-    uint32_t crc; /* of all that was read */
+    struct ws_crc_sum *sum;
+    uint64_t position; /* in the array */
     struct ws_error *err;
 };
 
@@ -25,6 +24,12 @@ static int cut_short(const struct fill *fill)
     return ws_fail(fill->err, WS_BAD_DATA,
                    "the array at offset %" PRIu64 " is cut short. Copy or write the file again.",
                    fill->array->offset);
+}
+
+static void count_read(struct fill *fill, uint64_t bytes, uint32_t crc)
+{
+    fill->position += bytes;
+    ws_crc_sum_add(fill->sum, fill->position, crc);
 }
 
 /* Consumes from 1 to `*count` units of `bytes`, as many as are at hand. */
@@ -39,7 +44,8 @@ static int take(struct fill *fill, uint64_t bytes, uint64_t *count, const uint8_
     *out = stream->next;
     if (bytes) {
         *count = ws_min(*count, ws_stream_available(stream) / bytes);
-        fill->crc = crc32_gzip_refl(fill->crc, stream->next, *count * bytes);
+        if (fill->array->member)
+            count_read(fill, *count * bytes, ws_crc_update(0, stream->next, *count * bytes));
         stream->next += *count * bytes;
     }
     return 0;
@@ -150,7 +156,7 @@ static int finish(const struct fill *fill, size_t field, uint64_t offset, uint8_
 {
     swap(data, bytes, fill->array->fields[field].swap_bytes);
     return fill->output->written(fill->output->context, field, offset, bytes,
-                                 crc32_gzip_refl(0, data, bytes), fill->err);
+                                 ws_crc_update(0, data, bytes), fill->err);
 }
 
 static bool lies_as_stored(const struct ws_array *array)
@@ -177,8 +183,8 @@ static int fill_as_stored(struct fill *fill, struct ws_array_part part)
             return rc;
         if (got < bytes)
             return cut_short(fill);
-        uint32_t crc = crc32_gzip_refl(0, to, bytes);
-        fill->crc = (uint32_t)crc32_combine(fill->crc, crc, (z_off_t)bytes);
+        uint32_t crc = ws_crc_update(0, to, bytes);
+        count_read(fill, bytes, crc);
         rc = output->written(output->context, 0, at, bytes, crc, fill->err);
         if (rc)
             return rc;
@@ -299,9 +305,11 @@ static int fill_elements(struct fill *fill, struct ws_array_part part)
 }
 
 int ws_array_fill(const struct ws_array *array, struct ws_array_part part, struct ws_stream *stream,
-                  const struct ws_array_output *output, uint32_t *crc, struct ws_error *err)
+                  const struct ws_array_output *output, struct ws_crc_sum *sum,
+                  struct ws_error *err)
 {
-    struct fill fill = {.array = array, .stream = stream, .output = output, .err = err};
+    struct fill fill = {
+        array, stream, output, sum, part.first ? ws_array_position(array, part.first) : 0, err};
     uint64_t one = 1;
     const uint8_t *header;
     int rc = part.first ? 0 : take(&fill, array->header_bytes, &one, &header);
@@ -316,7 +324,5 @@ int ws_array_fill(const struct ws_array *array, struct ws_array_part part, struc
                        "the array at offset %" PRIu64 " inflates to more than its stated size. "
                        "Copy or write the file again.",
                        array->offset);
-    uint64_t later = (ws_array_elements(array) - part.first - part.count) * array->element_bytes;
-    *crc = (uint32_t)crc32_combine(fill.crc, 0, (z_off_t)later);
     return 0;
 }

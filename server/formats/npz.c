@@ -95,7 +95,7 @@ static int describe_member(const struct ws_zip *zip, const struct ws_zip_member 
     int rc = 0;
     if (!name || !array->member) {
         rc = ws_fail(err, WS_NO_MEMORY, "no memory left for a member's name");
-    } else if (ws_array_file_wants(zip->file, name)) {
+    } else if (ws_array_file_wants_part(zip->file, name)) {
         bool optional = !suffixed || strncmp(name, "__MACOSX/", 9) == 0;
         rc = ws_zip_locate(zip, member, &array->offset, err);
         if (!rc)
@@ -210,15 +210,14 @@ static int describe_any(const struct ws_array_file *file, struct ws_arrays *out,
                    "leave it out of the paths.");
 }
 
-/* The wanted columns may all be absent; the user then needs to see which there are. */
-static int nothing_wanted(const struct ws_array_file *file, struct ws_error *err)
+/* Reads the headers again, this time all of them, to say which columns there are. */
+static int no_column(const struct ws_array_file *file, const char *name, struct ws_error *err)
 {
     struct ws_array_file whole = {.fd = file->fd, .bytes = file->bytes};
     struct ws_arrays arrays = {0};
     struct ws_error ignored;
     (void)describe_any(&whole, &arrays, &ignored);
-    ws_error_set(err, WS_NO_COLUMN, "it has no column \"%.80s\".",
-                 file->column_count ? file->columns[0] : "");
+    ws_error_set(err, WS_NO_COLUMN, "it has no column \"%.80s\".", name);
     size_t listed = 0;
     for (size_t i = 0; i < arrays.count; i++)
         for (size_t j = 0; j < arrays.items[i].field_count && listed < MAX_LISTED; j++)
@@ -229,21 +228,93 @@ static int nothing_wanted(const struct ws_array_file *file, struct ws_error *err
     return WS_NO_COLUMN;
 }
 
+/* Headers say it all, so features= can only give void items a dtype, or rows another shape. */
+static int apply_feature(const struct ws_feature_spec *spec, const struct ws_array *array,
+                         struct ws_array_field *field, struct ws_error *err)
+{
+    struct ws_type type = field->type;
+    bool opaque = type.dtype[0] == 'V' && spec->type.item_bytes == type.item_bytes;
+    if (opaque && !ws_type_is_bytes(&spec->type))
+        memcpy(type.dtype, spec->type.dtype, sizeof type.dtype);
+    if (spec->has_shape && !ws_shape_free_axes(&spec->shape))
+        ws_array_set_shape(&type, &spec->shape);
+    bool reshaped = type.ndim != field->type.ndim ||
+                    memcmp(type.shape, field->type.shape, sizeof type.shape) != 0;
+    char text[WS_TYPE_TEXT_BYTES];
+    if ((spec->type.dtype[0] && strcmp(spec->type.dtype, type.dtype) != 0) ||
+        ws_type_value_bytes(&type) != ws_type_value_bytes(&field->type) ||
+        spec->kind == WS_KIND_RAGGED || ws_shape_free_axes(&spec->shape) ||
+        (reshaped && array->fortran))
+        return ws_fail(err, WS_SCHEMA,
+                       "rows of \"%s\" are %s. For arrays, features= can only reshape rows that "
+                       "are in C order, or name the dtype of void items. Convert them with "
+                       "batches(cast=) or reader=.",
+                       field->name, ws_type_describe(&field->type, text));
+    field->type = type;
+    return 0;
+}
+
+static int apply_features(const struct ws_feature_specs *specs, const struct ws_array_file *file,
+                          struct ws_arrays *arrays, struct ws_error *err)
+{
+    for (const struct ws_feature_spec *spec = specs->items; spec != specs->items + specs->count;
+         spec++) {
+        bool found = !arrays->rows || !ws_array_file_wants(file, spec->name);
+        for (struct ws_array *array = arrays->items; array < arrays->items + arrays->count;
+             array++) {
+            for (size_t i = 0; i < array->field_count; i++) {
+                if (strcmp(array->fields[i].name, spec->name) != 0)
+                    continue;
+                found = true;
+                if (apply_feature(spec, array, &array->fields[i], err) && arrays->rows)
+                    return ws_error_code(err);
+            }
+        }
+        if (!found)
+            return no_column(file, spec->name, err);
+    }
+    return 0;
+}
+
 static int describe(void *state, const struct ws_array_file *file, struct ws_arrays *out,
                     struct ws_error *err)
 {
-    (void)state;
     int rc = describe_any(file, out, err);
+    if (!rc)
+        rc = agree_on_rows(out, err);
     if (rc)
         return rc;
-    if (out->count)
-        return agree_on_rows(out, err);
-    if (file->columns)
-        return nothing_wanted(file, err);
-    return ws_fail(err, WS_BAD_DATA,
-                   "it holds no NumPy arrays. If it is a zip archive of other files, unpack it.");
+    const char *lacking = out->rows || !out->count ? ws_array_file_lacks(file, out) : NULL;
+    if (lacking)
+        return no_column(file, lacking, err);
+    if (!out->count)
+        return ws_fail(
+            err, WS_BAD_DATA,
+            "it holds no NumPy arrays. If it is a zip archive of other files, unpack it.");
+    return state ? apply_features(state, file, out, err) : 0;
 }
 
-static const struct ws_array_format arrays = {.describe = describe};
-const struct ws_format ws_format_npy = {.name = "npy", .arrays = &arrays};
-const struct ws_format ws_format_npz = {.name = "npz", .arrays = &arrays};
+static void close_specs(void *state)
+{
+    ws_feature_specs_clear(state);
+    free(state);
+}
+
+static int open_specs(struct ws_source *source, void **state, struct ws_error *err)
+{
+    struct ws_feature_specs *specs = calloc(1, sizeof *specs);
+    if (!specs)
+        return ws_fail(err, WS_NO_MEMORY, "no memory left for the features");
+    int rc = ws_feature_specs_read(specs, source->options, err);
+    if (rc || !specs->count)
+        close_specs(specs);
+    else
+        *state = specs;
+    return rc;
+}
+
+static const struct ws_array_format numpy_arrays = {.describe = describe};
+const struct ws_format ws_format_npy = {
+    .name = "npy", .open = open_specs, .close = close_specs, .arrays = &numpy_arrays};
+const struct ws_format ws_format_npz = {
+    .name = "npz", .open = open_specs, .close = close_specs, .arrays = &numpy_arrays};

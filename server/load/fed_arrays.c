@@ -62,12 +62,12 @@ static int fill(const struct ws_fed *fed, const struct ws_array *array, struct d
     int rc = ws_fed_stream_open(fed, array->offset, array->stored_bytes, &stream, err);
     if (rc)
         return rc;
-    uint32_t crc;
+    struct ws_crc_sum sum = {0};
     struct ws_array_output output = {room, written, to};
     struct ws_array_part whole = {0, ws_array_elements(array)};
-    rc = ws_place_part(fed->run, fed->position, array, whole, stream, &output, &crc, err);
+    rc = ws_place_part(fed->run, fed->position, array, whole, stream, &output, &sum, err);
     ws_fed_stream_close(stream);
-    return rc ? rc : ws_array_check_crc(array, crc, err);
+    return rc ? rc : ws_array_check_crc(array, &sum, err);
 }
 
 static int append_array(const struct ws_fed *fed, const struct ws_array *array,

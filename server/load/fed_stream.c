@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 enum {
+    PULL_BYTES = 64 << 10, /* little, so that large values go straight to their column */
     PUNCH_BYTES = 8 << 20,
     MAX_READ_BYTES = 4 << 20
 };
@@ -91,6 +92,7 @@ int ws_fed_stream_open(const struct ws_fed *fed, uint64_t offset, uint64_t bytes
     ws_buffered_window_init(&stream->buffered, fed->seekable ? bytes : UINT64_MAX,
                             &fed->run->hooks->budget);
     stream->buffered.produce = produce;
+    stream->buffered.pull_bytes = PULL_BYTES;
     stream->fed = fed;
     stream->offset = offset;
     stream->end_offset = offset + bytes;

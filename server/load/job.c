@@ -212,8 +212,7 @@ int ws_job_run(struct ws_job *job, const struct ws_job_hooks *hooks, json_t *man
         rc = ws_table_seal(run->table, manifest, fd, held_bytes, err);
     if (job->feed)
         ws_feed_stop(job->feed);
-    if (run->table)
-        ws_table_free(run->table);
+    ws_table_free(run->table);
     run->table = NULL;
     return rc;
 }

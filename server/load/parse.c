@@ -3,6 +3,10 @@
 #include "load/inflate.h"
 #include "load/pool.h"
 
+enum {
+    MOST_WAITING_PIECES = 50000 /* each takes a kilobyte until all before it are finished */
+};
+
 int ws_parse_rest(struct ws_stream *stream, struct ws_error *err)
 {
     int rc;
@@ -55,7 +59,7 @@ static int consume(void *context, uint64_t position, struct ws_stream *stream, s
 
 int ws_parse_files(struct ws_run *run, struct ws_error *err)
 {
-    struct ws_work work = {run->shard_count, locate, consume, run};
+    struct ws_work work = {run->shard_count, locate, consume, run, MOST_WAITING_PIECES};
     int rc = ws_run_new_table(run, err);
     if (!rc && run->format->keeps_every_byte && !run->columns)
         rc = ws_table_expect(run->table, run->total_bytes, err);

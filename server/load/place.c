@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
-#include <zlib.h>
 
 enum {
     LEAST_PART_BYTES = 1 << 20,
@@ -25,7 +24,7 @@ struct task {
     uint64_t first_row; /* of the shard */
     struct task *head;  /* the array's first task, which alone uses the next two */
     _Atomic uint64_t parts_left;
-    _Atomic uint32_t crc;
+    struct ws_crc_sum sum;
     bool ends_shard;
 };
 
@@ -57,10 +56,26 @@ static int describe(void *context, uint64_t shard, struct ws_error *err)
     return ws_run_reject_file(run, shard, err);
 }
 
+/* The budget hears of all columns at once, so it evicts only if the whole load then fits. */
+static uint64_t needed_bytes(const struct plan *plan)
+{
+    uint64_t rows = 0;
+    uint64_t row_bytes = 0;
+    for (uint64_t i = 0; i < plan->run->shard_count; i++)
+        if (!ws_add(rows, plan->shards[i].rows, &rows))
+            return UINT64_MAX;
+    for (size_t i = 0; i < plan->schema.count; i++)
+        row_bytes += ws_type_value_bytes(&plan->schema.columns[i].type);
+    uint64_t bytes;
+    return ws_multiply(rows, row_bytes, &bytes) ? bytes : UINT64_MAX;
+}
+
 static int add_shards_and_spans(struct plan *plan, struct ws_error *err)
 {
     struct ws_run *run = plan->run;
     int rc = ws_run_new_table(run, err);
+    if (!rc)
+        rc = ws_table_expect(run->table, needed_bytes(plan), err);
     for (uint64_t i = 0; !rc && i < run->shard_count; i++)
         if (plan->shards[i].count)
             rc = ws_table_add_shard(run->table, ws_run_file(run, i)->path, plan->shards[i].rows,
@@ -127,39 +142,31 @@ static struct ws_extent locate(void *context, uint64_t position)
     struct ws_extent extent = {ws_run_file(plan->run, task->shard)->path, array->offset,
                                array->stored_bytes};
     if (ws_array_splits(array)) {
-        uint64_t start = array->header_bytes + task->part.first * array->element_bytes;
-        extent.offset += task->part.first ? start : 0;
-        extent.bytes =
-            array->offset + start + task->part.count * array->element_bytes - extent.offset;
+        uint64_t start = task->part.first ? ws_array_position(array, task->part.first) : 0;
+        extent.offset += start;
+        extent.bytes = ws_array_position(array, task->part.first + task->part.count) - start;
     }
     return extent;
 }
 
 int ws_place_part(const struct ws_run *run, uint64_t position, const struct ws_array *array,
                   struct ws_array_part part, struct ws_stream *stream,
-                  const struct ws_array_output *output, uint32_t *crc, struct ws_error *err)
+                  const struct ws_array_output *output, struct ws_crc_sum *sum,
+                  struct ws_error *err)
 {
     struct ws_stream *inflated = NULL;
     int rc = array->deflated
                  ? ws_inflate_open(stream, WS_WRAPPER_NONE, run, position, &inflated, err)
                  : 0;
     if (!rc)
-        rc = ws_array_fill(array, part, inflated ? inflated : stream, output, crc, err);
+        rc = ws_array_fill(array, part, inflated ? inflated : stream, output, sum, err);
     ws_inflate_close(inflated);
     return rc;
 }
 
-/* What one task has written to one column. The store hears of it once, at the task's end. */
-struct written {
-    uint64_t offset;
-    uint64_t bytes;
-    uint32_t crc;
-};
-
 struct destination {
     const struct plan *plan;
     const struct task *task;
-    struct written fields[];
 };
 
 /* Moves `offset` from the shard's first row to the column's. */
@@ -178,53 +185,23 @@ static int room(void *context, size_t field, uint64_t offset, uint64_t bytes, ui
     return ws_span_prepare(span, offset, bytes, out, err);
 }
 
-static int note_written(void *context, size_t field, uint64_t offset, uint64_t bytes, uint32_t crc,
-                        struct ws_error *err)
+static int written(void *context, size_t field, uint64_t offset, uint64_t bytes, uint32_t crc,
+                   struct ws_error *err)
 {
-    (void)err;
-    struct written *written = &((struct destination *)context)->fields[field];
-    if (!written->bytes)
-        written->offset = offset;
-    written->bytes += bytes;
-    written->crc = (uint32_t)crc32_combine(written->crc, crc, (z_off_t)bytes);
-    return 0;
-}
-
-static int fill_task(const struct plan *plan, uint64_t position, struct ws_stream *stream,
-                     uint32_t *crc, struct ws_error *err)
-{
-    const struct task *task = &plan->tasks[position];
-    size_t field_count = task->array->field_count;
-    struct destination *to = calloc(1, sizeof *to + field_count * sizeof to->fields[0]);
-    if (!to)
-        return ws_fail(err, WS_NO_MEMORY, "no memory left to place rows");
-    to->plan = plan;
-    to->task = task;
-    struct ws_array_output output = {room, note_written, to};
-    int rc = ws_place_part(plan->run, position, task->array, task->part, stream, &output, crc, err);
-    for (size_t i = 0; !rc && i < field_count; i++) {
-        struct written *written = &to->fields[i];
-        if (!written->bytes)
-            continue;
-        struct ws_span *span = span_of(to, i, &written->offset);
-        rc = ws_span_written(span, written->offset, written->bytes, written->crc, err);
-    }
-    free(to);
-    return rc;
+    struct ws_span *span = span_of(context, field, &offset);
+    return ws_span_written(span, offset, bytes, crc, err);
 }
 
 static int consume(void *context, uint64_t position, struct ws_stream *stream, struct ws_error *err)
 {
     struct plan *plan = context;
     const struct task *task = &plan->tasks[position];
-    uint32_t crc;
-    int rc = fill_task(plan, position, stream, &crc, err);
-    if (!rc) {
-        atomic_fetch_xor(&task->head->crc, crc);
-        if (--task->head->parts_left)
-            return 0;
+    struct ws_array_output output = {room, written, &(struct destination){plan, task}};
+    struct ws_crc_sum *sum = &task->head->sum;
+    int rc = ws_place_part(plan->run, position, task->array, task->part, stream, &output, sum, err);
+    if (!rc && --task->head->parts_left == 0) {
         plan->run->done_shards += task->ends_shard;
-        rc = ws_array_check_crc(task->array, task->head->crc, err);
+        rc = ws_array_check_crc(task->array, sum, err);
     }
     if (!rc)
         return 0;
@@ -243,7 +220,7 @@ static int lay_out_and_fill(struct plan *plan, struct ws_error *err)
     if (!rc)
         rc = make_tasks(plan, err);
     if (!rc)
-        rc = ws_pool_read(run, &(struct ws_work){plan->task_count, locate, consume, plan}, err);
+        rc = ws_pool_read(run, &(struct ws_work){plan->task_count, locate, consume, plan, 0}, err);
     free(plan->tasks);
     plan->tasks = NULL;
     free(plan->schema.columns);

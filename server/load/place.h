@@ -10,4 +10,4 @@ WS_MUST_CHECK int ws_place_files(struct ws_run *run, struct ws_error *err);
 WS_MUST_CHECK int ws_place_part(const struct ws_run *run, uint64_t position,
                                 const struct ws_array *array, struct ws_array_part part,
                                 struct ws_stream *stream, const struct ws_array_output *output,
-                                uint32_t *crc, struct ws_error *err);
+                                struct ws_crc_sum *sum, struct ws_error *err);

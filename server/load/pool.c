@@ -2,6 +2,9 @@
 
 #include "contract/checked.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
 enum {
     BLOCK_BYTES = 256 << 10,
     SMALL_BLOCK_BYTES = 128 << 10, /* when many cores share the allowance */
@@ -39,6 +42,8 @@ struct pool {
     struct ws_reader_options options;
     unsigned threads;
     _Atomic uint64_t next;
+    atomic_uint started;
+    _Atomic uint64_t *positions; /* one more than where each thread is, or 0 if it is idle */
 };
 
 static bool claim(void *context, unsigned queued, uint64_t *position, struct ws_extent *extent)
@@ -55,6 +60,20 @@ static bool claim(void *context, unsigned queued, uint64_t *position, struct ws_
     return true;
 }
 
+/* Only a stalled file makes a thread wait here, so polling is enough. Gives the first position at
+ * which to look again. */
+static uint64_t wait_for_the_slowest(const struct pool *pool, uint64_t position)
+{
+    for (;; usleep(10000)) {
+        uint64_t slowest = position;
+        for (unsigned i = 0; i < pool->threads; i++)
+            slowest = ws_min(slowest, pool->positions[i] - 1);
+        if (position - slowest < pool->work->most_ahead ||
+            ws_run_stopped(pool->options.run, position))
+            return slowest + pool->work->most_ahead;
+    }
+}
+
 static void *work_through(void *context)
 {
     struct pool *pool = context;
@@ -65,10 +84,17 @@ static void *work_through(void *context)
         ws_run_fail(run, 0, &err);
         return NULL;
     }
+    _Atomic uint64_t *mine = &pool->positions[pool->started++];
+    uint64_t limit = pool->work->most_ahead ? pool->work->most_ahead : UINT64_MAX;
     uint64_t position;
-    for (struct ws_stream *stream; (stream = ws_reader_next(reader, &position));)
+    for (struct ws_stream *stream; (stream = ws_reader_next(reader, &position));) {
+        *mine = position + 1;
+        if (position >= limit)
+            limit = wait_for_the_slowest(pool, position);
         if (pool->work->consume(pool->work->context, position, stream, &err))
             ws_run_fail(run, position, &err);
+    }
+    *mine = 0;
     ws_reader_close(reader);
     return NULL;
 }
@@ -99,10 +125,14 @@ int ws_pool_read(struct ws_run *run, const struct ws_work *work, struct ws_error
         return ws_run_result(run, err);
     struct pool pool = {.work = work, .threads = (unsigned)ws_min(run->cores, work->count)};
     pool.options = (struct ws_reader_options){.run = run, .claim = claim, .context = &pool};
+    pool.positions = calloc(pool.threads, sizeof *pool.positions);
+    if (!pool.positions)
+        return ws_fail(err, WS_NO_MEMORY, "no memory left for the readers");
     uint64_t blocks = ws_max(LOAD_DEPTH, (uint64_t)WORKER_DEPTH * pool.threads);
     uint64_t staging_bytes = take_staging(blocks * BLOCK_BYTES);
     share_out(&pool, staging_bytes);
     ws_run_together(pool.threads, work_through, &pool);
     give_back_staging(staging_bytes);
+    free(pool.positions);
     return ws_run_result(run, err);
 }

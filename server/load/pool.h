@@ -10,6 +10,9 @@ struct ws_work {
     int (*consume)(void *context, uint64_t position, struct ws_stream *stream,
                    struct ws_error *err);
     void *context;
+
+    /* If not 0, how far a thread may be ahead of the slowest, in positions. */
+    uint64_t most_ahead;
 };
 
 /* Also counts the run's progress in bytes, from zero. */

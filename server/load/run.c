@@ -42,13 +42,14 @@ void ws_run_clear(struct ws_run *run)
 
 int ws_run_new_table(struct ws_run *run, struct ws_error *err)
 {
-    if (run->table)
-        ws_table_free(run->table);
+    ws_table_free(run->table);
     run->table = NULL;
+    /* With no shard to read, a wanted column cannot be missed. */
+    bool empty = run->format && run->skipped_count == run->shard_count;
     struct ws_table_options options = {.budget = run->hooks->budget,
                                        .threads = run->cores,
-                                       .columns = run->columns,
-                                       .column_count = run->column_count,
+                                       .columns = empty ? NULL : run->columns,
+                                       .column_count = empty ? 0 : run->column_count,
                                        .may_discard = run->skips};
     return ws_table_new(&options, &run->table, err);
 }

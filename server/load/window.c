@@ -134,7 +134,7 @@ static int pull_buffer(struct ws_window *window, const uint8_t **block, size_t *
 {
     struct ws_buffered_window *source = (struct ws_buffered_window *)window;
     *block = source->buffer;
-    return source->produce(source, source->buffer, sizeof source->buffer, bytes, err);
+    return source->produce(source, source->buffer, source->pull_bytes, bytes, err);
 }
 
 static int read_into(struct ws_stream *stream, void *out, size_t bytes, size_t *got,
@@ -161,4 +161,5 @@ void ws_buffered_window_init(struct ws_buffered_window *source, uint64_t size_by
 {
     ws_window_init(&source->window, pull_buffer, size_bytes, budget);
     source->window.stream.read_into = read_into;
+    source->pull_bytes = sizeof source->buffer;
 }

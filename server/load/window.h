@@ -34,6 +34,7 @@ struct ws_buffered_window {
     /* `*got` is 0 only at the end. */
     int (*produce)(struct ws_buffered_window *source, void *out, size_t bytes, size_t *got,
                    struct ws_error *err);
+    size_t pull_bytes; /* the whole buffer, unless the caller says less */
     uint8_t buffer[256 << 10];
 };
 
