@@ -1,0 +1,150 @@
+/* An epoch of a plan, and the iterator over its batches. */
+#include "python/ext/plan.h"
+
+#include "contract/checked.h"
+#include "core/prefetch.h"
+
+/* Below this cost, a batch is made sooner than another thread would hand the GIL back. */
+#define KEEP_GIL_COST (256 * WS_KIB)
+
+enum {
+    SIGNAL_CHECK_MS = 100
+};
+
+struct epoch {
+    PyObject_HEAD
+    struct ws_py_plan *plan;
+    struct ws_epoch *epoch;
+};
+
+/* Only a generator iterates it, so only one thread at a time does. */
+struct run {
+    PyObject_HEAD
+    struct epoch *epoch;
+    struct ws_prefetch *prefetch;     /* NULL once closed */
+    struct ws_prefetch_counts counts; /* a copy that the GIL guards */
+};
+
+static PyObject *run_next(PyObject *object)
+{
+    struct run *self = (struct run *)object;
+    struct ws_batch *batch = NULL;
+    struct ws_fault fault;
+    if (!self->prefetch)
+        return NULL;
+    const struct ws_py_plan *plan = self->epoch->plan;
+    int rc = 0;
+    if (plan->plan.threads || plan->plan.batch_cost < KEEP_GIL_COST)
+        rc = ws_prefetch_next(self->prefetch, 0, &batch, &fault);
+    while (!rc && !batch && !ws_prefetch_is_over(self->prefetch)) {
+        if (PyErr_CheckSignals() < 0)
+            return NULL;
+        Py_BEGIN_ALLOW_THREADS
+        rc = ws_prefetch_next(self->prefetch, SIGNAL_CHECK_MS, &batch, &fault);
+        Py_END_ALLOW_THREADS
+    }
+    self->counts = *ws_prefetch_counts(self->prefetch);
+    if (rc)
+        return ws_py_raise_fault(plan, &fault);
+    return batch ? ws_py_wrap_batch(plan, batch) : NULL;
+}
+
+static PyObject *run_close(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    struct run *self = (struct run *)object;
+    ws_prefetch_close(self->prefetch);
+    self->prefetch = NULL;
+    Py_CLEAR(self->epoch);
+    Py_RETURN_NONE;
+}
+
+static PyObject *run_counts(PyObject *object, PyObject *Py_UNUSED(args))
+{
+    const struct ws_prefetch_counts *counts = &((struct run *)object)->counts;
+    return Py_BuildValue("KKKK", (unsigned long long)counts->batches,
+                         (unsigned long long)counts->rows, (unsigned long long)counts->masked_rows,
+                         (unsigned long long)counts->waited_ns);
+}
+
+static void run_dealloc(PyObject *self)
+{
+    Py_DECREF(run_close(self, NULL));
+    PyObject_Free(self);
+}
+
+static PyMethodDef run_methods[] = {
+    {"close", run_close, METH_NOARGS, NULL}, {"counts", run_counts, METH_NOARGS, NULL}, {0}};
+
+static PyTypeObject run_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "warmset._native.Run",
+    .tp_basicsize = sizeof(struct run),
+    .tp_dealloc = run_dealloc,
+    .tp_iter = PyObject_SelfIter,
+    .tp_iternext = run_next,
+    .tp_methods = run_methods,
+};
+
+static PyObject *epoch_run(PyObject *self, PyObject *args)
+{
+    unsigned long long position, stride, steps;
+    if (!PyArg_ParseTuple(args, "KKK", &position, &stride, &steps))
+        return NULL;
+    struct run *run = (struct run *)PyType_GenericAlloc(&run_type, 0);
+    if (!run)
+        return NULL;
+    run->epoch = (struct epoch *)Py_NewRef(self);
+    struct ws_error err;
+    if (!ws_prefetch_open(run->epoch->epoch, position, stride, steps, &run->prefetch, &err))
+        return (PyObject *)run;
+    Py_DECREF(run);
+    return ws_py_raise(&err);
+}
+
+static PyObject *epoch_length(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    return PyLong_FromUnsignedLongLong(((struct epoch *)self)->epoch->length);
+}
+
+static void epoch_dealloc(PyObject *object)
+{
+    struct epoch *self = (struct epoch *)object;
+    ws_epoch_close(self->epoch);
+    Py_XDECREF(self->plan);
+    PyObject_Free(self);
+}
+
+static PyMethodDef epoch_methods[] = {
+    {"run", epoch_run, METH_VARARGS, NULL}, {"length", epoch_length, METH_NOARGS, NULL}, {0}};
+
+static PyTypeObject epoch_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "warmset._native.Epoch",
+    .tp_basicsize = sizeof(struct epoch),
+    .tp_dealloc = epoch_dealloc,
+    .tp_methods = epoch_methods,
+};
+
+PyObject *ws_py_plan_epoch(PyObject *self, PyObject *args)
+{
+    unsigned long long seed, number;
+    if (!PyArg_ParseTuple(args, "KK", &seed, &number))
+        return NULL;
+    struct epoch *epoch = (struct epoch *)PyType_GenericAlloc(&epoch_type, 0);
+    if (!epoch)
+        return NULL;
+    epoch->plan = (struct ws_py_plan *)Py_NewRef(self);
+    struct ws_fault fault;
+    /* Packing reads every length. Other epochs keep the GIL, as they open at once. */
+    PyThreadState *state = epoch->plan->plan.packs ? PyEval_SaveThread() : NULL;
+    int rc = ws_epoch_open(&epoch->plan->plan, seed, number, &epoch->epoch, &fault);
+    if (state)
+        PyEval_RestoreThread(state);
+    if (!rc)
+        return (PyObject *)epoch;
+    Py_DECREF(epoch);
+    return ws_py_raise_fault((struct ws_py_plan *)self, &fault);
+}
+
+int ws_py_ready_epoch_types(void)
+{
+    return PyType_Ready(&run_type) || PyType_Ready(&epoch_type);
+}

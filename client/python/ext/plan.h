@@ -1,0 +1,34 @@
+/* A native plan, and how its batches look in Python. */
+#pragma once
+#include "python/ext/module.h"
+
+#include "core/batch.h"
+
+struct ws_py_output { /* The objects are borrowed from the plan's `arguments`. */
+    PyObject *name;
+    PyArray_Descr *dtype;
+    PyObject *wrap; /* makes a Ragged from the values and a tuple of offsets */
+    int ndim;
+    npy_intp shape[WS_MAX_DIMS + 3]; /* the first axis is left for the rows */
+};
+
+struct ws_py_plan {
+    PyObject_HEAD
+    struct ws_plan plan;
+    struct ws_py_output *outputs;
+    PyObject *arguments; /* keeps alive all that the plan points to */
+    PyObject *place;     /* words where a row came from, given the output and the row */
+};
+
+/* Takes `batch`, and gives a dict of arrays that each own their buffer. */
+PyObject *ws_py_wrap_batch(const struct ws_py_plan *plan, struct ws_batch *batch);
+
+/* Raises the fault with its shard and row, and returns NULL. */
+PyObject *ws_py_raise_fault(const struct ws_py_plan *plan, struct ws_fault *fault);
+
+/* The methods `Plan.epoch` and `Plan.take`. */
+PyObject *ws_py_plan_epoch(PyObject *self, PyObject *args);
+PyObject *ws_py_plan_take(PyObject *self, PyObject *args);
+
+int ws_py_ready_batch_types(void);
+int ws_py_ready_epoch_types(void);

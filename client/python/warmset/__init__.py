@@ -1,0 +1,87 @@
+"""Read a training set into RAM once, and share it, shuffled, with every training process."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._batches import Batches
+from ._columns import Column, Ragged
+from ._combine import Mix, concat, mix
+from ._cursor import Stats
+from ._dataset import Dataset
+from ._errors import (
+    AccessError,
+    BudgetError,
+    ChangedError,
+    ColumnError,
+    DataError,
+    DatasetNotFoundError,
+    DependencyError,
+    Error,
+    LimitError,
+    PathError,
+    RowError,
+    SchemaError,
+    ServerError,
+    StateError,
+    SystemCallError,
+    UsageError,
+)
+from ._errors import Warning as Warning  # not in __all__, where it would hide the built-in
+from ._native import VERSION
+from ._service import attach, datasets, drop, info, pin, stop, unpin
+from ._shards import Shard
+from .sources import load, put
+
+__version__ = VERSION
+
+if TYPE_CHECKING:
+    from .image import CutMix, Image, MixUp
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("CutMix", "Image", "MixUp"):
+            raise AttributeError(f"module 'warmset' has no attribute {name!r}")
+        return getattr(importlib.import_module(".image", __name__), name)
+
+
+__all__ = [
+    "AccessError",
+    "Batches",
+    "BudgetError",
+    "ChangedError",
+    "Column",
+    "ColumnError",
+    "CutMix",
+    "DataError",
+    "Dataset",
+    "DatasetNotFoundError",
+    "DependencyError",
+    "Error",
+    "Image",
+    "LimitError",
+    "Mix",
+    "MixUp",
+    "PathError",
+    "Ragged",
+    "RowError",
+    "SchemaError",
+    "ServerError",
+    "Shard",
+    "StateError",
+    "Stats",
+    "SystemCallError",
+    "UsageError",
+    "attach",
+    "concat",
+    "datasets",
+    "drop",
+    "info",
+    "load",
+    "mix",
+    "pin",
+    "put",
+    "stop",
+    "unpin",
+]

@@ -1,0 +1,422 @@
+"""A dataset, or a subset of one."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native, _plan, _splits
+from ._arrays import to_array
+from ._batches import Batches, open_batches
+from ._columns import (
+    Array,
+    Batch,
+    Column,
+    Int64s,
+    choose_columns,
+    flatten,
+    nest,
+    row_number,
+    row_numbers,
+)
+from ._errors import RowError, SchemaError, UsageError
+from ._sampling import weighted
+from ._settings import whole_number
+from ._shards import Shard
+from ._sources import Part, Source
+from ._stored import Stored
+from ._table import SPECIAL_COLUMNS, Table
+from ._windows import windows
+
+_POOLED_ROWS = 1 << 14  # a larger gather is a one-off, whose buffers should not be kept
+_ORDER_BLOCK = 1 << 14
+
+
+class Dataset:
+    """Read-only rows in shared memory. `load`, `put` and `attach` give one."""
+
+    def __init__(self, table: Table, name: str | None, stored: Stored) -> None:
+        self.name = name
+        self._held: tuple[Table, Stored] | None = (table, stored)
+        self._plan: _native.Plan | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._table, self.name, self._stored)
+
+    def _open(self) -> tuple[Table, Stored]:
+        if self._held is None:
+            raise UsageError(f"The dataset {self.name!r} is closed. Attach or load it again.")
+        return self._held
+
+    @property
+    def _table(self) -> Table:
+        return self._open()[0]
+
+    @property
+    def _stored(self) -> Stored:
+        return self._open()[1]
+
+    def _with(self, table: Table) -> Dataset:
+        return Dataset(table, self.name, self._stored)
+
+    def close(self) -> None:
+        """Lets go of the memory, once the views, subsets and iterators made from it are gone."""
+        self._held = self._plan = None
+
+    def __enter__(self) -> Dataset:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return self._table.rows
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._table.sources
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return {name: source.column for name, source in self._table.sources.items()}
+
+    @property
+    def shards(self) -> Sequence[Shard]:
+        """The files, with their rows as stored. A subset lists all of its parent's."""
+        return self._table.shards
+
+    @property
+    def indices(self) -> Int64s:
+        """For each row, its number in the dataset that it was selected from: its `_row`."""
+        origin = self._table.origin
+        return np.arange(len(self)) if origin is None else origin.rows
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the rows. For a subset's ragged columns it is their share by count."""
+        return sum(
+            sum(part.data.nbytes for part in source.parts) * len(self) // max(source.stored_rows, 1)
+            for source in self._table.sources.values()
+        )
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """How the data was loaded."""
+        return self._stored.manifest
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(self.manifest.get("metadata") or {})
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The name of each label, if the source had names."""
+        names = self.metadata.get("classes")
+        return None if names is None else list(names)
+
+    def __getitem__(self, key: Any) -> Any:
+        """A name gives a column and an integer a row, with no copy. Several rows give a batch."""
+        table = self._table
+        if isinstance(key, str):
+            whole = None if key in SPECIAL_COLUMNS else table.source(key).whole
+            if whole is None:
+                raise UsageError(
+                    f"Column {key!r} does not lie in one piece here, so reading it whole makes a "
+                    f"copy. Use to_numpy({key!r}) for that, or batches()."
+                )
+            values, offsets, leaf = flatten(whole)
+            # New array objects, so that setting a shape or dtype on one cannot reach ours.
+            return nest(leaf, values.view(), [level.view() for level in offsets])
+        if isinstance(key, tuple):
+            raise UsageError('Choose the column and then the rows, as in ds["x"][5].')
+        if isinstance(key, (slice, list, range)) or getattr(key, "ndim", 0):
+            return self._take(row_numbers(key, table.rows))
+        row = row_number(key, table.rows)
+        return {name: source.row(row) for name, source in table.sources.items()}
+
+    def _take(self, rows: Int64s) -> Batch:
+        plan = self._plan if len(rows) <= _POOLED_ROWS else None
+        if plan is None:
+            plan = _plan.plain(self._table, list(self._table.sources))
+        if len(rows) <= _POOLED_ROWS:
+            self._plan = plan
+        return plan.take(rows, len(rows))
+
+    def to_numpy(self, name: str) -> Array:
+        """A private, writable copy of one column, `_row` or `_shard`."""
+        result: Array = _plan.plain(self._table, [name]).take(np.arange(len(self)), len(self))[name]
+        return result
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.rows()
+
+    def rows(
+        self,
+        *,
+        seed: int | None = None,
+        shuffle: bool | None = None,
+        epoch: int = 0,
+        columns: Iterable[str] | None = None,
+    ) -> Iterator[Batch]:
+        """Every row once, as a dict of views, in the order that `batches` has in that epoch."""
+        table = self._table
+        known = [*table.sources, *SPECIAL_COLUMNS]
+        names = list(table.sources) if columns is None else choose_columns(columns, known, False)
+        if not (seed is not None if shuffle is None else shuffle):
+            return _rows(table, names, None, 0)
+        seed = secrets.randbits(31) if seed is None else whole_number("seed", seed)
+        return _rows(table, names, seed, whole_number("epoch", epoch))
+
+    def batches(
+        self,
+        size: int,
+        *,
+        seed: int | None = None,
+        shuffle: bool | None = None,
+        epochs: int | None = 1,
+        start_epoch: int = 0,
+        columns: Iterable[str] | None = None,
+        remainder: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        distributed: bool | None = None,
+        weights: Any = None,
+        decode: Mapping[str, Any] | None = None,
+        on_error: str = "raise",
+        row_map: Callable[..., Mapping[str, Any]] | None = None,
+        pad_to: Mapping[str, int] | None = None,
+        pack: Mapping[str, int] | None = None,
+        pad_value: Any = None,
+        truncate: str | None = None,
+        cast: Mapping[str, Any] | None = None,
+        one_hot: Mapping[str, int] | None = None,
+        blend: Any = None,
+        threads: int | None = None,
+        prefetch: int | None = None,
+    ) -> Batches:
+        """Private, writable batches of `size` rows for this process, as dicts of columns.
+
+        Args:
+            seed, shuffle: Either one shuffles; with neither, rows come in stored order.
+            epochs, start_epoch: How many epochs a pass spans (None: endless), and the first.
+            columns: Those to gather. `_row` and `_shard` can be asked for.
+            remainder: At an epoch's end, "keep" a short batch, "drop" it, or "pad" it and add
+                `_mask`. The default is "keep" for one rank and "pad" for several.
+            rank, world_size, distributed: This process's share; or take it from the process group.
+            weights: A column name or an array: how often each row is drawn.
+            decode, on_error: A `warmset.Image` by column; "mask" masks rows that fail to decode.
+            row_map: `fn(row)` or `fn(row, rng)`, which returns a new row.
+            pad_to, pack: A length by column: one example in each row, or as many as fit.
+            pad_value, truncate: What fills such a row, and whether to cut its "end" or "start".
+            cast, one_hot: A dtype by column; a number of classes by column.
+            blend: A `warmset.MixUp` or `warmset.CutMix`.
+            threads, prefetch: Native threads, and batches made ahead. They change no result.
+        """
+        options = {name: value for name, value in locals().items() if name not in ("self", "size")}
+        del options["weights"]
+        sampling = None if weights is None else weighted(self._values(weights), len(self))
+        return open_batches(self, size, sampling, **options)
+
+    def _values(self, given: Any) -> Any:
+        return self.to_numpy(given) if isinstance(given, str) else given
+
+    def _codes(self, option: str, given: Any) -> Int64s | None:
+        return None if given is None else _splits.codes(option, self._values(given), len(self))
+
+    def balanced_weights(self, labels: Any) -> NDArray[np.float64]:
+        """Weights that make all classes equally common. `labels` is a column name or an array."""
+        classes = _splits.codes("labels", self._values(labels), len(self))
+        counts = np.bincount(classes)
+        return (len(self) / (len(counts) * counts))[classes].astype(np.float64, copy=False)
+
+    def select(
+        self,
+        rows: Any = None,
+        *,
+        shards: Iterable[int | str | os.PathLike[str]] | None = None,
+        columns: Iterable[str] | None = None,
+    ) -> Dataset:
+        """A subset: `rows` (indices, a slice or a mask), then those in `shards`, then `columns`."""
+        table = self._table
+        if rows is not None:
+            table = table.select(row_numbers(rows, table.rows))
+        if shards is not None:
+            table = table.select(_rows_in_shards(table, shards))
+        if columns is not None:
+            names = choose_columns(columns, list(table.sources), True)
+            table = replace(table, sources={name: table.sources[name] for name in names})
+        return self._with(table)
+
+    def _deal(
+        self, parts: Sequence[float], seed: int, shuffle: bool, stratify: Any, group: Any
+    ) -> NDArray[Any]:
+        classes, groups = self._codes("stratify", stratify), self._codes("group", group)
+        chosen = whole_number("seed", seed) if shuffle else None
+        return _splits.deal(len(self), parts, chosen, classes, groups)
+
+    def split(
+        self,
+        fraction: float | Sequence[float],
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        stratify: Any = None,
+        group: Any = None,
+    ) -> tuple[Dataset, ...]:
+        """Disjoint subsets, each in stored order: `split(0.9)` or `split([0.8, 0.1, 0.1])`.
+
+        `stratify` keeps each class's share, and `group` keeps rows together. Each is a column
+        name, an array or "_shard".
+        """
+        parts = _splits.shares(fraction)
+        dealt = self._deal(parts, seed, shuffle, stratify, group)
+        return tuple(self.select(dealt == part) for part in range(len(parts)))
+
+    def kfold(
+        self,
+        folds: int,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        stratify: Any = None,
+        group: Any = None,
+    ) -> Folds:
+        """A sequence of `(train, valid)`, in which each row is validated once. See `split`."""
+        folds = whole_number("folds", folds, 2, max(len(self), 2))
+        dealt = self._deal([1 / folds] * folds, seed, shuffle, stratify, group)
+        return Folds(self._with(self._table), dealt, folds)
+
+    def assign(self, **columns: Any) -> Dataset:
+        """Adds or replaces columns, with one value for each row. Only this process has them."""
+        table = self._table
+        sources = dict(table.sources)
+        for name, values in columns.items():
+            if name in (*SPECIAL_COLUMNS, "_mask") or "\0" in name:
+                raise UsageError(f"The name {name!r} is reserved. Choose another.")
+            data = to_array(name, values)
+            if len(data) != table.rows:
+                raise SchemaError(
+                    f"Column {name!r} has {len(data):,} rows, but the dataset has {table.rows:,}."
+                )
+            sources[name] = Source.of(Part(data))
+        return self._with(replace(table, sources=sources))
+
+    def windows(self, column: str, length: int, *, stride: int | None = None) -> Dataset:
+        """The column's values, end to end, cut into rows of `length` every `stride` values."""
+        length = whole_number("length", length, 1, 2**40)
+        stride = length if stride is None else whole_number("stride", stride, 1, 2**40)
+        return self._with(windows(self._table, column, length, stride))
+
+    def to_torch(self) -> Any:
+        """A map-style PyTorch dataset whose rows are private, writable tensors."""
+        from .adapters.torch import to_map_style
+
+        return to_map_style(self)
+
+    def __getitems__(self, rows: Sequence[int]) -> Any:
+        """PyTorch's batched read."""
+        from .adapters.rows import torch_rows
+
+        return torch_rows(self[list(rows)])
+
+    def _getitems(self, rows: Sequence[int]) -> list[Batch]:
+        """Grain's batched read."""
+        from .adapters.rows import grain_rows
+
+        return grain_rows(self[list(rows)])
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Lets pyarrow, Polars and DuckDB read the dataset."""
+        from .adapters.arrow import export_stream
+
+        return export_stream(self, requested_schema)
+
+    def __repr__(self) -> str:
+        # Grain compares this across restarts, so it holds no address and no live figure.
+        if self._held is None:
+            return f"<warmset.Dataset {self.name!r}, closed>"
+        columns = [f"{name!r}: {column!r}" for name, column in self.columns.items()]
+        shown = ", ".join(columns[:8] + ["..."] * (len(columns) > 8))
+        return f"<warmset.Dataset {self.name!r}: {len(self):,} rows of {{{shown}}}>"
+
+    def _repr_html_(self) -> str | None:
+        from ._display import as_html
+
+        return None if self._held is None else as_html(self)
+
+
+class Folds(Sequence[tuple[Dataset, Dataset]]):
+    """The `(train, valid)` pairs of `kfold`, each made when it is asked for."""
+
+    def __init__(self, dataset: Dataset, dealt: NDArray[Any], count: int) -> None:
+        self._dataset, self._dealt, self._count = dataset, dealt, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, fold: Any) -> Any:
+        if isinstance(fold, slice):
+            return [self[i] for i in range(*fold.indices(self._count))]
+        if not -self._count <= fold < self._count:
+            raise RowError(f"There is no fold {fold}: there are {self._count}.")
+        valid = self._dealt == fold % self._count
+        return self._dataset.select(~valid), self._dataset.select(valid)
+
+
+def _rows(table: Table, names: list[str], seed: int | None, epoch: int) -> Iterator[Batch]:
+    special = _plan.plain(table, [name for name in names if name in SPECIAL_COLUMNS])
+    readers: dict[str, Callable[[int], Any]] = {
+        name: source.row if source.whole is None else source.whole.__getitem__
+        for name in names
+        if (source := table.sources.get(name)) is not None
+    }
+    for start in range(0, table.rows, _ORDER_BLOCK):
+        count = min(_ORDER_BLOCK, table.rows - start)
+        if seed is None:
+            block = np.arange(start, start + count)
+        else:
+            block = _native.order(table.rows, seed, epoch, start, count)
+        numbers, rows = special.take(block, count), block.tolist()
+        columns = [numbers[name] if name in numbers else map(readers[name], rows) for name in names]
+        for values in zip(*columns, strict=True):
+            yield dict(zip(names, values, strict=True))
+
+
+def _rows_in_shards(table: Table, shards: Any) -> Int64s:
+    known = table.shards
+    if isinstance(shards, (int, np.integer, str, os.PathLike)):
+        shards = [shards]
+    if not isinstance(shards, (slice, range, np.ndarray)):
+        shards = list(shards)
+        if any(isinstance(shard, (str, os.PathLike, Shard)) for shard in shards):
+            numbers = {known.path(index): index for index in range(len(known))}
+            shards = [_shard_number(shard, numbers) for shard in shards]
+    chosen = np.zeros(len(known), bool)
+    chosen[row_numbers(shards, len(known), "shard")] = True
+    mask = np.repeat(chosen, np.diff(known.bounds))
+    return np.flatnonzero(mask if table.shard_rows is None else mask[table.shard_rows.rows])
+
+
+def _shard_number(shard: Any, numbers: Mapping[str, int]) -> Any:
+    if not isinstance(shard, (str, os.PathLike, Shard)):
+        return shard
+    path = shard.path if isinstance(shard, Shard) else os.fspath(shard)
+    for spelling in (path, os.path.abspath(path)):
+        if spelling in numbers:
+            return numbers[spelling]
+    raise RowError(f"{path} is not one of this dataset's shards. See ds.shards.")
+
+
+def open_dataset(
+    fd: int, *, name: str | None = None, columns: Iterable[str] | None = None, draft: bool = False
+) -> Dataset:
+    """Takes the descriptor that the server sent."""
+    stored = Stored(fd, name, draft)
+    names = stored.names if columns is None else choose_columns(columns, stored.names, True)
+    sources = {column: Source.of(stored.part(column)) for column in names}
+    return Dataset(Table(stored.rows, sources, stored.shards()), stored.name, stored)

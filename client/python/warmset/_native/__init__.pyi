@@ -1,0 +1,6 @@
+from .files import *
+from .image import *
+from .plan import *
+from .service import *
+
+VERSION: str

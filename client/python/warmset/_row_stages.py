@@ -1,0 +1,107 @@
+"""The stages that visit each row in Python: `row_map`, and decoding to sizes that vary."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import _plan
+from ._arrays import to_array
+from ._columns import Batch, Ragged
+from ._errors import DataError, SchemaError, UsageError
+from ._settings import Settings
+from ._sources import Part, Source
+from ._stages import Step, takes_rng
+from ._table import SPECIAL_COLUMNS, Table
+
+_KEPT = (*SPECIAL_COLUMNS, "_mask")
+
+
+def without_keys(step: Step) -> Batch:
+    return {name: data for name, data in step.batch.items() if name not in (_plan.KEY, _plan.INDEX)}
+
+
+class Unsized:
+    """Gives one array where the images of a batch have one size, and a list where they do not."""
+
+    def __init__(self, table: Table, decoders: Mapping[str, Any], masks: bool) -> None:
+        self._table, self._decoders, self._masks = table, decoders, masks
+
+    def __call__(self, step: Step) -> Batch:
+        batch: Batch = step.batch
+        for name, decoder in self._decoders.items():
+            images = [self._decode(step, name, row) for row in range(len(batch[_plan.KEY]))]
+            shapes = {image.shape for image in images if image is not None}
+            shape = next(iter(shapes)) if len(shapes) == 1 else (0, 0, 0)
+            blank = np.zeros(shape, decoder.dtype)
+            filled = [blank if image is None else image for image in images]
+            batch[name] = np.stack(filled) if len(shapes) == 1 else filled
+        return batch
+
+    def _decode(self, step: Step, name: str, row: int) -> Any:
+        batch = step.batch
+        if row >= step.rows or (self._masks and not batch["_mask"][row]):
+            return None
+        try:
+            return self._decoders[name].decode_one(batch[name][row], int(batch[_plan.KEY][row]))
+        except DataError as error:
+            if not self._masks:
+                place = self._table.place(name, int(batch[_plan.INDEX][row]))
+                raise type(error)(f"{place}: {error}") from None
+        step.masked_rows += 1
+        for other, data in batch.items():
+            if isinstance(data, np.ndarray) and other not in (*SPECIAL_COLUMNS, _plan.INDEX):
+                data[row] = np.zeros((), data.dtype)
+        return None
+
+
+class RowMap:
+    """Calls the user's function on each row, and then pads and casts what it gave natively."""
+
+    def __init__(self, table: Table, settings: Settings, gather: Any) -> None:
+        assert settings.row_map is not None
+        self._table, self._settings, self._gather = table, settings, gather
+        self._function, self._takes_rng = settings.row_map, takes_rng(settings.row_map)
+
+    def __call__(self, step: Step) -> Batch:
+        batch: Batch = step.batch
+        # A batch of padding alone still needs the columns and dtypes that the function gives.
+        model = batch if step.rows else self._gather.take(np.zeros(1, np.int64), 1)
+        rows = [self._map(model, row) for row in range(max(step.rows, 1))]
+
+        def place(column: str, row: int) -> str:
+            return self._table.place(column, int(model[_plan.INDEX][row]))
+
+        for number, row in enumerate(rows):
+            if row.keys() != rows[0].keys():
+                column = min(row.keys() ^ rows[0].keys())
+                raise SchemaError(
+                    f"{place(column, number)}: row_map gave this column for some rows only. "
+                    "Return the same keys for every row."
+                )
+        sources = {name: self._source(name, rows, model) for name in rows[0] if name not in _KEPT}
+        table = replace(self._table, rows=len(rows), sources=sources, origin=None)
+        settings = replace(self._settings, threads=0)
+        outputs = _plan.outputs(table, list(sources), settings, {})
+        plan = _plan.build(table, outputs, settings, place=place)
+        result = plan.take(np.arange(step.rows), len(batch[_plan.KEY]))
+        return result | {name: batch[name] for name in _KEPT if name in batch}
+
+    def _map(self, batch: Batch, number: int) -> Mapping[str, Any]:
+        hidden = (_plan.KEY, _plan.INDEX, "_mask")
+        row = {name: data[number] for name, data in batch.items() if name not in hidden}
+        if self._takes_rng:
+            result = self._function(row, np.random.default_rng(int(batch[_plan.KEY][number])))
+        else:
+            result = self._function(row)
+        if not isinstance(result, Mapping):
+            raise UsageError(f"row_map must return a dict of columns, not {type(result).__name__}.")
+        return result
+
+    def _source(self, name: str, rows: Sequence[Mapping[str, Any]], batch: Batch) -> Source:
+        # Decided by the input, so that a column does not turn fixed in one lucky batch.
+        ragged = name in self._settings.pad_to or isinstance(batch.get(name), Ragged)
+        return Source.of(Part(to_array(name, [row[name] for row in rows], ragged=ragged)))

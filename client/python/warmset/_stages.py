@@ -1,0 +1,109 @@
+"""Steps written in Python that follow the native gather, and the threads that run them ahead."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ._errors import UsageError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+
+@dataclass
+class Step:
+    """One batch on its way through the stages."""
+
+    batch: Any
+    seed: int
+    epoch: int
+    position: int  # of this rank's first row
+    rows: int  # without padding
+    masked_rows: int
+
+    def rng(self, stream: int) -> np.random.Generator:
+        """Does not depend on threads or on a resume. Each stage has its own `stream`."""
+        key = np.array([self.seed, self.epoch, self.position, stream], np.uint64)
+        return np.random.Generator(np.random.PCG64(key.view(np.uint32)))
+
+
+class Stage(NamedTuple):
+    run: Callable[[Step], Any]  # gives the step's new batch
+    threads: int = 1  # 0 runs it on the consumer's thread, as the batch is handed over
+
+
+def takes_rng(function: Callable[..., Any]) -> bool:
+    """Whether the user's function is `fn(value, rng)` rather than `fn(value)`."""
+    if not callable(function):
+        raise UsageError(f"Expected a function, not {function!r}.")
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    if len(positional) < 2:
+        return False
+    return positional[1].default is inspect.Parameter.empty or positional[1].name == "rng"
+
+
+class Mapped:
+    """A stage that calls `function(batch)` or `function(batch, rng)`."""
+
+    def __init__(self, function: Callable[..., Any], stream: int) -> None:
+        self._function, self._stream, self._takes_rng = function, stream, takes_rng(function)
+
+    def __call__(self, step: Step) -> Any:
+        if self._takes_rng:
+            return self._function(step.batch, step.rng(self._stream))
+        return self._function(step.batch)
+
+
+def _apply(stage: Stage, step: Step) -> Step:
+    try:
+        step.batch = stage.run(step)
+    except StopIteration as error:  # it must not pass for the end of the epoch
+        raise RuntimeError("A function given to batches raised StopIteration.") from error
+    return step
+
+
+def _apply_later(stage: Stage, earlier: Future[Step | None]) -> Step | None:
+    step = earlier.result()
+    return step and _apply(stage, step)
+
+
+def _ahead(steps: Iterator[Step], stages: Sequence[Stage], depth: int) -> Generator[Step]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    # A pool for each stage: with one thread, a stage sees its batches in order and one at a time.
+    counts = [1, *(max(stage.threads, 1) for stage in stages)]
+    reader, *pools = everyone = [ThreadPoolExecutor(count, "warmset") for count in counts]
+    pending: deque[Future[Step | None]] = deque()
+    try:
+        while True:
+            while len(pending) <= max(depth, *counts):
+                future = reader.submit(next, steps, None)
+                for stage, pool in zip(stages, pools, strict=True):
+                    future = pool.submit(_apply_later, stage, future)
+                pending.append(future)
+            if pending[0].result() is None:
+                return
+            yield pending.popleft().result()  # type: ignore[misc]
+    finally:
+        # Without waiting: Ctrl-C must not hang on the user's function.
+        for pool in everyone:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def run(steps: Iterator[Step], stages: Sequence[Stage], depth: int) -> Generator[Step]:
+    """Applies the stages in order, up to `depth` batches ahead; with 0, on this thread."""
+    early = max((i + 1 for i, stage in enumerate(stages) if stage.threads and depth), default=0)
+    for step in _ahead(steps, stages[:early], depth) if early else steps:
+        for stage in stages[early:]:
+            _apply(stage, step)
+        yield step
