@@ -9,9 +9,9 @@ import numpy as np
 
 from .._dataset import Dataset
 from .._errors import DataError
-from .flat import VALUES, Array, Chunk, Flat
+from .flat import VALUES, Array, Chunk, Flat, collect
 from .pipe import Pipe
-from .values import collect, from_stored
+from .values import from_stored
 from .writing import Nulls, Written
 
 _BLOCK_ROWS = 1 << 16
@@ -29,10 +29,8 @@ def valid_name(name: str, level: int) -> str:
 def write_amendment(
     pipe: Pipe, draft: Dataset, shards: Sequence[Written], joined: Joined | None
 ) -> None:
-    masked = sorted(
-        {key for shard in shards for nulls in shard.nulls for key in nulls.bits}
-        & {(name, level) for name in draft.columns for level in range(VALUES, 8)}
-    )
+    keys = {key for shard in shards for nulls in shard.nulls for key in nulls.bits}
+    masked = sorted(key for key in keys if key[0] in draft.columns)
     if masked and sum(shard.rows for shard in shards) != len(draft):
         raise DataError(
             "the server skipped a shard of a table that has nulls. Load without on_error='skip' "

@@ -24,7 +24,7 @@ def load(
     split: str | None = None,
     classes: Iterable[str] | None = None,
     labels: PathLike | None = None,
-    label_key: str | None = None,
+    label_key: str | tuple[str, str] | None = None,
     group_by: str | None = None,
     csv: Mapping[str, Any] | None = None,
     reader: Callable[[str], Any] | None = None,
@@ -52,12 +52,12 @@ def load(
         split: Which split of a TFDS or Hugging Face folder.
         classes: The subfolders of a folder of files, in the order of their labels.
         labels: A table whose columns are joined to the rows, by a shared column or by path.
-        label_key: The column of `labels` to join by, if more than one could be meant.
+        label_key: The column to join by, or a pair: the dataset's column and the table's.
         group_by: A column whose runs of equal values each become one row, or "file".
-        csv: `delimiter`, `decimal`, `encoding`, `skip_rows` and `names`, for CSV files and labels.
+        csv: `delimiter`, `decimal`, `encoding`, `skip_rows`, `names` and `quote`, for CSV files.
         reader: A function from one path to columns, as `put` takes them. It needs `version`.
         version: Any JSON. Another version reads the files again.
-        workers: How many files Python reads at a time. By default, one for each core.
+        workers: How many files Python reads at a time. By default it follows the cores.
         processes: Run `reader` in processes, for a function that holds the GIL.
         decode: Decoders such as `warmset.Image` by column, to store the decoded rows.
         partition: Load only this host's share of the shards.
@@ -87,7 +87,7 @@ def load(
         split=options.text_of("split", split),
         classes=options.names_of("classes", classes),
         labels=None if labels is None else options.absolute(labels),
-        label_key=options.text_of("label_key", label_key),
+        label_key=options.key_of(label_key),
         group_by=options.text_of("group_by", group_by),
         csv=options.json_of("csv=", dict(csv)) if csv else None,
         reader=reader,

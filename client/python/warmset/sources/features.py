@@ -12,15 +12,16 @@ from .._errors import ColumnError, DataError, SchemaError
 from .flat import (
     BYTES_DTYPES,
     INFER,
-    UNTYPED,
     VALUES,
     Array,
     Chunk,
     Flat,
     count_rows,
     from_array,
+    is_all_none,
     is_wanted,
     null_of,
+    nulls_as,
     numpy_dtype,
 )
 from .options import Feature
@@ -81,10 +82,10 @@ def _default(default: Any, dtype: np.dtype[Any], shape: tuple[int, ...] | None) 
 
 def _apply(column: Flat, feature: Feature) -> Flat:
     default, shape, kind = feature.get("default"), feature["shape"], feature.get("kind")
-    if default is not None and (not column.is_bytes or feature["dtype"] in (None, *BYTES_DTYPES)):
-        column = _fill_nulls(column, default)
     if feature["dtype"] not in (None, column.dtype):
         column = _retype(column, str(feature["dtype"]))
+    if default is not None:
+        column = _fill_nulls(column, default)
     if shape is not None:
         column = _reshape(column, shape, default)
     if kind == "fixed":
@@ -113,10 +114,8 @@ def _fill_nulls(column: Flat, default: Any) -> Flat:
 
 
 def _retype(column: Flat, name: str) -> Flat:
-    if column.flags & UNTYPED:
-        lengths = column.lengths + (np.zeros(0, np.int64),) * (name in BYTES_DTYPES)
-        values = np.zeros(0, np.uint8 if name in BYTES_DTYPES else numpy_dtype(name))
-        return Flat(name, values, lengths, column.flags & ~UNTYPED, column.valid)
+    if is_all_none(column):
+        return nulls_as(column, name)
     if name in BYTES_DTYPES:
         return _as_bytes(column, name)
     dtype = numpy_dtype(name)
@@ -140,11 +139,6 @@ def _retype(column: Flat, name: str) -> Flat:
 
 
 def _as_bytes(column: Flat, name: str) -> Flat:
-    if column.values.dtype.kind == "f" and np.isnan(column.values).all():  # a chunk of None
-        sizes = np.zeros(column.values.size, np.int64)
-        valid = {**column.valid, VALUES: np.zeros(len(sizes), bool)}
-        lengths = (*column.unfolded(column.depth + len(column.shape)).lengths, sizes)
-        return Flat(name, np.zeros(0, np.uint8), lengths, column.flags, valid)
     if not column.is_bytes:
         raise SchemaError(f"it is {column.describe()}, which cannot be read as {name}.")
     if name == "text":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import select
 import threading
@@ -11,7 +12,7 @@ from typing import Any
 
 from .._channel import Channel, encode_path
 from .._dataset import open_dataset
-from .._errors import DataError, SchemaError, ServerError
+from .._errors import DataError, Error, SchemaError, ServerError, printable
 from .amending import write_amendment
 from .flat import Chunk
 from .pipe import Pipe, ReaderLeft
@@ -140,36 +141,35 @@ class Feed:
 
     # ---- Running jobs ----
 
-    def run_here(self, job: Job) -> None:
-        """Runs one shard on the calling thread."""
-        self._count += 1
-        self._run(Slot(self, self._count - 1, job.path), job)
-
     def run_all(self, jobs: Iterable[Job], workers: int) -> None:
-        """Runs the shards on `workers` threads, while this one listens to the server."""
-        pending = iter(jobs)
-        workers = min(workers, MAX_WORKERS)
-        if workers == 1:
-            for job in pending:
-                self.run_here(job)
+        self.in_parallel(map(self._task, jobs), workers)
+
+    def _task(self, job: Job) -> Callable[[], None]:
+        self._count += 1
+        return functools.partial(self._run, Slot(self, self._count - 1, job.path), job)
+
+    def in_parallel(self, tasks: Iterable[Callable[[], None]], workers: int) -> None:
+        """Starts the tasks in order on `workers` threads, while this one listens to the server."""
+        pending = iter(tasks)
+        if workers <= 1:
+            for task in pending:
+                task()
             return
-        self._running = workers
-        for _ in range(workers):
+        self._running = min(workers, MAX_WORKERS)
+        for _ in range(self._running):
             # Daemons, because Ctrl-C cannot wait for the user's function to return.
             threading.Thread(target=self._work, args=[pending], daemon=True, name="warmset").start()
         self._wait(lambda: not self._running)
 
-    def _work(self, pending: Iterator[Job]) -> None:
+    def _work(self, pending: Iterator[Callable[[], None]]) -> None:
         failure = None
         try:
             while True:
                 with self._changed:
-                    job = None if self._over or self._failure else next(pending, None)
-                    if job is None:
-                        break
-                    slot = Slot(self, self._count, job.path)
-                    self._count += 1
-                self._run(slot, job)
+                    task = None if self._over or self._failure else next(pending, None)
+                if task is None:
+                    break
+                task()
         except BaseException as error:
             failure = error
         with self._changed:
@@ -196,13 +196,19 @@ class Feed:
             job.run(slot)
         except ReaderLeft:
             self.wait_until_taken(slot)  # it was skipped, or else the server's error comes
-        except DataError as error:
-            if error is self._failure:  # the server's verdict, or another shard's
+        except Error as error:
+            if not self.may_skip(error, job.path):
                 raise
-            if not self.skips or isinstance(error, SchemaError):
-                error.args = (f"{job.path}: {error.args[0]}",)
-                raise
-            self.announce(slot, {"op": "skip", "reason": str(error)[:_MAX_REASON_CHARS]})
+            reason = str(error).removeprefix(printable(f"{job.path}: "))
+            self.announce(slot, {"op": "skip", "reason": reason[:_MAX_REASON_CHARS]})
+
+    def may_skip(self, error: Error, path: str) -> bool:
+        """Adds the shard's path to the error, and says whether the load goes on without it."""
+        if error is self._failure:  # the server's verdict, or another shard's
+            return False
+        if not str(error.args[0]).startswith(f"{path}: "):
+            error.args = (f"{path}: {error.args[0]}",)
+        return self.skips and isinstance(error, DataError) and not isinstance(error, SchemaError)
 
     # ---- Keeping order ----
 
@@ -223,6 +229,12 @@ class Feed:
                 slot.announced = True
                 self._turn += 1
                 self._changed.notify_all()
+
+    def advance(self, count: int) -> None:
+        """Counts bytes of the source, and raises if the load is over."""
+        with self._changed:
+            self.progress.advance(count)
+        self.listen()
 
     def listen(self) -> None:
         """Raises if the load is over."""

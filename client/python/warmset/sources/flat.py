@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ UNTYPED = 8
 
 VALUES = -1  # in place of a level of lists: the values under all of them
 BYTES_DTYPES = ("binary", "text")
+MAX_NESTING = 32  # of lists and structs together
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,10 @@ class Flat:
         valid = {level: mask[spans[level]] for level, mask in self.valid.items()}
         return replace(self, values=self.values[start:stop], lengths=tuple(lengths), valid=valid)
 
+    def copy(self) -> Flat:
+        lengths = tuple(sizes.copy() for sizes in self.lengths)
+        return replace(self, values=self.values.copy(), lengths=lengths)
+
     def mask(self, level: int) -> Array:
         """Which entries at this level are not null."""
         if level in self.valid:
@@ -123,16 +129,19 @@ def from_array(values: Array, valid: Array | None = None) -> Flat:
     return Flat(dtype_name(values.dtype), values, valid=masks)
 
 
-def join(parts: list[Flat]) -> Flat:
+def join(name: str, parts: list[Flat]) -> Flat:
     """The rows of all parts, end to end."""
     typed = [part for part in parts if not part.flags & UNTYPED] or parts
     first = typed[0]
-    for part in parts:
-        if part.describe() != first.describe() and not part.flags & UNTYPED:
-            raise SchemaError(f"some rows are {first.describe()} and others {part.describe()}.")
     if len(parts) == 1:
         return first
     parts = [like(part, first) for part in parts]
+    for part in parts:
+        if part.describe() != first.describe():
+            raise SchemaError(
+                f"column {name!r} is {first.describe()} in some rows and {part.describe()} in "
+                "others. Give every chunk one type."
+            )
     levels = {level for part in parts for level in part.valid}
     return replace(
         first,
@@ -148,7 +157,41 @@ def like(column: Flat, model: Flat) -> Flat:
         empty = (np.zeros(0, np.int64),) * (len(model.lengths) - len(column.lengths))
         values = np.empty((0, *model.shape), model.values.dtype)
         return Flat(model.dtype, values, column.lengths + empty, model.flags, column.valid)
+    if column.dtype != model.dtype and is_all_none(column):
+        column = nulls_as(column, model.dtype)
     return replace(column.unfolded(model.depth), flags=model.flags & INFER | column.flags & UNTYPED)
+
+
+def is_all_none(column: Flat) -> bool:
+    """Nothing but None says nothing of a type, and arrives as float64."""
+    return column.dtype == "float64" and not column.shape and bool(np.isnan(column.values).all())
+
+
+def nulls_as(column: Flat, dtype: str) -> Flat:
+    none = np.zeros(len(column.values), bool)
+    if dtype in BYTES_DTYPES:
+        sizes = np.zeros(len(none), np.int64)
+        nulls = Flat(dtype, np.zeros(0, np.uint8), (sizes,), valid={VALUES: none})
+    else:
+        nulls = from_array(np.zeros(len(none), numpy_dtype(dtype)), none)
+    return replace(
+        nulls,
+        lengths=column.lengths + nulls.lengths,
+        flags=column.flags & INFER,
+        valid=column.valid | nulls.valid,
+    )
+
+
+def collect(columns: Iterable[tuple[str, Flat]]) -> Chunk:
+    chunk: Chunk = {}
+    for name, column in columns:
+        if chunk.setdefault(name, column) is not column:
+            raise SchemaError(f"two columns are named {name!r}. Rename one of them.")
+    return chunk
+
+
+def cut(chunk: Chunk, start: int, stop: int) -> Chunk:
+    return {name: column.rows(start, stop) for name, column in chunk.items()}
 
 
 def count_rows(chunk: Chunk) -> int:

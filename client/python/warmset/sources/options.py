@@ -175,9 +175,15 @@ def _shape(option: str, shape: Any) -> list[int | None] | None:
     return [None if size == -1 else size for size in sizes]
 
 
-def workers_of(workers: int | None) -> int:
-    if workers is None:
-        return len(os.sched_getaffinity(0))
-    if not isinstance(workers, int) or workers < 1:
+def key_of(key: str | tuple[str, str] | None) -> tuple[str, str] | None:
+    """The dataset's column and the table's."""
+    names = names_of("label_key", key)
+    if names is not None and len(names) > 2:
+        raise UsageError("label_key= is one name, or (the dataset's column, the table's column).")
+    return None if names is None else (names[0], names[-1])
+
+
+def workers_of(workers: int | None) -> int | None:
+    if workers is not None and (not isinstance(workers, int) or workers < 1):
         raise UsageError(f"workers= must be a whole number from 1 up, not {workers!r}.")
     return workers

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from .._channel import Channel, decode_path
@@ -22,6 +23,9 @@ Producer = Callable[["Feed"], None]
 Labeller = Callable[[Dataset], "Joined"]
 
 _SKIPS_SHOWN = 5
+
+# Sees each event from the server. The command line reports from them.
+watcher: ContextVar[Callable[[Body], None]] = ContextVar("watcher", default=lambda event: None)
 
 
 def run(
@@ -48,6 +52,7 @@ def run(
                 message = channel.receive()
                 assert message is not None
                 event, fd = message
+                watcher.get()(event)
                 if event["event"] == "done":
                     break
                 if event["event"] == "progress":

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from .._channel import encode_path
 from .._dataset import Dataset
-from .._errors import NeedsPythonError
+from .._errors import ColumnError, NeedsPythonError, UsageError
 from . import request
 from .options import Feature, is_url
 
 if TYPE_CHECKING:
+    from .amending import Joined
     from .feed import Feed
-    from .remote import Bucket
+    from .files import File
+    from .listing import Listing
 
 PYTHON_FORMATS = ("parquet", "arrow", "csv", "jsonl", "array_record")
 _VALID_SUFFIX = re.compile(r"\.valid(_list(_\d)?)?$")
@@ -33,12 +35,12 @@ class Source:
     split: str | None
     classes: list[str] | None
     labels: str | None
-    label_key: str | None
+    label_key: tuple[str, str] | None
     group_by: str | None
     csv: dict[str, Any] | None
     reader: Callable[[str], Any] | None
     version: Any
-    workers: int
+    workers: int | None
     processes: bool
     decode: dict[str, Any]
     storage_options: dict[str, Any]
@@ -47,46 +49,59 @@ class Source:
     progress: bool | None
     only: list[str] | None = None  # of the shards that `paths` gives
     temporary: bool = False
-    bucket: Bucket | None = None  # the listing, once it is made
-
-    @property
-    def is_remote(self) -> bool:
-        return is_url(self.paths[0])
+    listing: Listing | None = None
 
     def listed(self) -> Source:
-        """Lists remote shards once, so that identity and reads agree on their versions."""
-        if self.bucket is not None or not self.is_remote:
+        """Lists remote shards once, so that the identity and the reads agree on their versions."""
+        if self.listing is not None or not is_url(self.paths[0]):
             return self
-        from .remote import Bucket
+        return replace(self, listing=self._list(self.paths))
 
-        return replace(self, bucket=Bucket(self.paths, self.storage_options))
+    def _list(self, urls: list[str]) -> Listing:
+        from .listing import Listing
+
+        return Listing(urls, self.storage_options)
+
+    def files(self) -> list[File]:
+        from .files import find_files
+
+        return find_files(self.paths) if self.listing is None else self.listing.files
 
     def load(self) -> Dataset:
-        source = self.listed()
+        source = replace(self.listed(), columns=self._columns_needed())
         body = source._body()
-        label = None
-        if self.labels is not None:
-            from .labels import Labels
-
-            labels = Labels(source)
-            labels.adjust(body)
-            source, label = replace(source, columns=body["columns"]), labels.join
+        label = None if self.labels is None else source._add_labels(self.labels, body)
 
         def run(produce: request.Producer | None) -> Dataset:
             return request.run(
                 body, self.progress, produce=produce, label=label, columns=self.columns
             )
 
-        if not source._needs_python():
+        converts = self.reader or self.group_by or self.decode or self.format in PYTHON_FORMATS
+        if not converts and source.listing is None:
             with contextlib.suppress(NeedsPythonError):
-                return run(None)
-        if source.columns is not None:  # NAME.valid comes with NAME, but is in no shard
-            body["columns"] = [_VALID_SUFFIX.sub("", name) for name in source.columns]
-        return run(replace(source, columns=body["columns"])._produce)
+                return self._with_all_features(run(None))
+        return self._with_all_features(run(source._produce))
 
-    def _needs_python(self) -> bool:
-        converts = self.reader or self.group_by or self.decode
-        return bool(converts or self.is_remote or self.format in PYTHON_FORMATS)
+    def _columns_needed(self) -> list[str] | None:
+        """`NAME.valid` is made from `NAME`, and labels are joined by their key."""
+        if self.columns is None:
+            return None
+        owners = [_VALID_SUFFIX.sub("", name) for name in self.columns]
+        keys = []
+        if self.labels is not None and (key := (self.label_key or [self.group_by])[0]) != "file":
+            keys = [key] if key else []
+        return list(dict.fromkeys([*owners, *keys]))
+
+    def _with_all_features(self, dataset: Dataset) -> Dataset:
+        """The server passes over a feature that no record has, but here it is likely a typo."""
+        for name in self.features or () if len(dataset) and self.columns is None else ():
+            if not any(f"{column}.".startswith(f"{name}.") for column in dataset.columns):
+                raise ColumnError(
+                    f"features= names {name!r}, but the columns are {list(dataset.columns)}. "
+                    "Correct the name, or give it a default."
+                )
+        return dataset
 
     def _produce(self, feed: Feed) -> None:
         from .producing import load_shards
@@ -94,8 +109,8 @@ class Source:
         load_shards(feed, self)
 
     def _body(self) -> request.Body:
-        options = {
-            "format": self.format,
+        options: dict[str, Any] = {
+            "python_format" if self.format in PYTHON_FORMATS else "format": self.format,
             "dtype": self.dtype,
             "features": self.features,
             "classes": self.classes,
@@ -118,11 +133,32 @@ class Source:
 
             options["reader"] = name_of(self.reader)
             body.update(made=True, code=fingerprint(self.reader))
-        if self.bucket is None:
+        if self.listing is None:
             body["paths"] = [encode_path(path) for path in self.paths]
         else:
-            body["label"], options["urls"] = self.bucket.label, self.bucket.names_digest
+            from .fetching import options_for_server
+
+            body["label"], options["urls"] = self.listing.label, self.listing.names_digest
+            options.update(options_for_server(self))
             # Not among the options, so that newer objects replace older ones under one name.
-            body["version"] = {"version": self.version, "objects": self.bucket.state_digest}
+            body["version"] = {"version": self.version, "objects": self.listing.state_digest}
         body["options"] = {key: value for key, value in options.items() if value is not None}
         return body
+
+    def _add_labels(self, labels: str, body: request.Body) -> request.Labeller:
+        listing = self._list([labels]) if is_url(labels) else None
+        files = replace(self, paths=[labels], listing=listing).files()
+        if len(files) != 1:
+            raise UsageError(f"labels= must be one table, but {labels} is {len(files)} files.")
+        if listing is None:
+            body["watch"] = [encode_path(files[0].path)]
+        else:
+            body["version"] = {"version": body["version"], "labels": listing.state_digest}
+        body["options"].update(labels=encode_path(files[0].path), label_key=self.label_key)
+
+        def join(draft: Dataset) -> Joined:
+            from .labels import join_labels
+
+            return join_labels(self, files[0], draft)
+
+        return join

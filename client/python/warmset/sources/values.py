@@ -12,9 +12,20 @@ import numpy as np
 
 from .._columns import Ragged
 from .._errors import DataError, LimitError, UsageError
-from .flat import INFER, UNTYPED, VALUES, Array, Chunk, Flat, count_rows, from_array, is_wanted
+from .flat import (
+    INFER,
+    MAX_NESTING,
+    UNTYPED,
+    VALUES,
+    Array,
+    Chunk,
+    Flat,
+    collect,
+    count_rows,
+    from_array,
+    is_wanted,
+)
 
-MAX_NESTING = 32
 _BYTES = (bytes, bytearray, memoryview)
 _SCALARS = (str, *_BYTES, int, float, complex, np.generic, datetime.date, datetime.timedelta)
 
@@ -24,9 +35,9 @@ def _library(value: object) -> str:
 
 
 def is_table(data: object) -> bool:
-    return hasattr(data, "__arrow_c_stream__") or (
-        _library(data) in ("pandas", "pyarrow", "datasets") and hasattr(data, "shape")
-    )
+    if _library(data) in ("pandas", "polars", "pyarrow", "datasets"):
+        return any(hasattr(data, name) for name in ("columns", "num_rows", "read_next_batch"))
+    return hasattr(data, "__arrow_c_stream__")
 
 
 def is_scalar(value: object) -> bool:
@@ -37,6 +48,8 @@ def pieces(data: Any) -> Iterator[Any]:
     """Splits what a user gave into dicts, arrays and Arrow batches."""
     if isinstance(data, Mapping) or (hasattr(data, "__array__") and not is_table(data)):
         yield data
+    elif _library(data) == "pandas" and hasattr(data, "columns"):
+        yield _frame_columns(data)
     elif is_table(data):
         from . import arrow
 
@@ -51,6 +64,21 @@ def pieces(data: Any) -> Iterator[Any]:
         raise _not_a_chunk(data)
 
 
+def _frame_columns(frame: Any) -> dict[str, Any]:
+    """A named index counts as a column."""
+    index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    series = [(name, frame.index.get_level_values(name)) for name in index] + list(frame.items())
+    columns = {
+        str(name): np.where(np.asarray(items.isna()), np.array(None), items.to_numpy())
+        if items.dtype == object
+        else items
+        for name, items in series
+    }
+    if len(columns) < len(series):
+        raise DataError("the data frame has two columns of one name. Rename one of them.")
+    return columns
+
+
 def _not_a_chunk(data: object) -> UsageError:
     return UsageError(
         f"got {type(data).__name__} where columns were expected. Give a dict such as "
@@ -60,23 +88,15 @@ def _not_a_chunk(data: object) -> UsageError:
 
 def chunk_of(piece: Any, columns: list[str] | None) -> Chunk:
     """Converts one of `pieces`."""
-    if _library(piece) == "pyarrow":
+    if _library(piece) == "pyarrow" and is_table(piece):
         from . import arrow
 
         return arrow.chunk_of(piece, columns)
     if not isinstance(piece, Mapping):
-        array = np.asanyarray(piece)
-        piece = {name: array[name] for name in array.dtype.names or ()} or {"data": array}
+        names = getattr(getattr(piece, "dtype", None), "names", None)
+        piece = {name: piece[name] for name in names} if names else {"data": piece}
     chunk = collect(_fields("", piece, columns, 0))
     count_rows(chunk)
-    return chunk
-
-
-def collect(columns: Iterable[tuple[str, Flat]]) -> Chunk:
-    chunk: Chunk = {}
-    for name, column in columns:
-        if chunk.setdefault(name, column) is not column:
-            raise DataError(f"two columns are named {name!r}. Rename one of them.")
     return chunk
 
 

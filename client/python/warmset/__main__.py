@@ -1,0 +1,145 @@
+"""The `warmset` command of the wheel. All but loads that need Python go to the C command."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from ._errors import Error, UsageError, printable
+
+_COMMAND = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin", "warmset")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    # The C command hands loads to this one, so only a request for help goes back to it.
+    if words[:1] != ["load"] or {"-h", "--help"} & set(words):
+        return _run_command(words)
+    flags = _parser().parse_intermixed_args(words[1:])
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
+            return _load(flags)
+    except Error as error:
+        _say(str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _say(message: str) -> None:
+    print(f"warmset: {printable(message)}", file=sys.stderr)
+
+
+def _run_command(words: list[str]) -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that
+    try:
+        os.execve(_COMMAND, ["warmset", *words], {**os.environ, "WARMSET_PYTHON": sys.executable})
+    except OSError as error:
+        _say(f"cannot run {_COMMAND}: {error.strerror}. Install warmset again.")
+        return 1
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _say(f"{message}. See `warmset load --help`.")
+        sys.exit(2)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="warmset load", add_help=False, allow_abbrev=False)
+    parser.add_argument("paths", nargs="+", metavar="PATH")
+    for flag in ("--name", "--format", "--dtype", "--split", "--labels", "--group-by"):
+        parser.add_argument(flag)
+    for flag in ("--columns", "--classes"):
+        parser.add_argument(flag, type=lambda text: text.split(","))
+    for flag in ("--csv", "--storage-options"):
+        parser.add_argument(flag, type=_json_object)
+    for flag in ("--detach", "--reload", "--json"):
+        parser.add_argument(flag, action="store_true")
+    parser.add_argument("--features", type=_features)
+    parser.add_argument("--label-key", type=lambda text: tuple(text.split("=")))
+    parser.add_argument("--on-error", choices=["raise", "skip"], default="raise")
+    return parser
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise argparse.ArgumentTypeError("expected a JSON object")
+
+
+def _features(text: str) -> dict[str, Any]:
+    if text.lstrip().startswith("{"):
+        return _json_object(text)
+    pairs = [item.rpartition("=") for item in text.split(",")]
+    if not all(name for name, _, _ in pairs):
+        raise argparse.ArgumentTypeError("expected name=kind,name=kind or a JSON object")
+    return {name: kind for name, _, kind in pairs}
+
+
+def _load(flags: argparse.Namespace) -> int:
+    from . import _service
+    from .sources import load, request
+
+    options = vars(flags)
+    as_json, detach = options.pop("json"), options.pop("detach")
+    started = time.monotonic()
+    events: list[dict[str, Any]] = []
+    leave = _in_background() if detach else None
+
+    def watch(event: dict[str, Any]) -> None:
+        nonlocal leave
+        events[:] = [event]
+        if leave and event["event"] == "progress":
+            print(json.dumps({"detached": True}) if as_json else "Loading; see `warmset ls`.")
+            leave()
+            leave = None
+
+    request.watcher.set(watch)
+    load(**options, progress=False if detach else None).close()
+    found, warm = events[0]["dataset"], bool(events[0].get("warm"))
+    if as_json:
+        print(json.dumps({**found, "warm": warm}, indent=2))
+    else:
+        how = "already warm" if warm else f"loaded in {time.monotonic() - started:.1f} s"
+        rows = f"{found['rows']:,} row{'s' * (found['rows'] != 1)}"
+        print(printable(f"{found['name']}: {rows}, {_service.format_size(found['bytes'])}, {how}"))
+    return 0
+
+
+def _in_background() -> Callable[[], None]:
+    """Returns in a child, since a load that Python feeds ends with its feeder.
+
+    The parent exits as the child does, or sooner if the child calls what this returns.
+    """
+    reading, writing = os.pipe()
+    if child := os.fork():
+        os.close(writing)
+        if os.read(reading, 1):
+            sys.exit(0)
+        sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    os.close(reading)
+
+    def leave() -> None:
+        sys.stdout.flush()
+        os.setsid()
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in range(3):
+            os.dup2(null, fd)
+        os.write(writing, b".")
+
+    return leave
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,92 @@
+"""Hands the bytes of remote shards to the server's own parsers."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO, Any
+
+from .._errors import DataError
+from .feed import Feed, Job, Slot
+from .files import File, data_files
+from .remote import PART_BYTES, PARTS_IN_FLIGHT, Object, in_memory
+from .source import Source
+
+_WHOLE_BYTES = 128 << 20  # of npy and npz files held at once, which are parsed only when whole
+_MAX_NOTE_BYTES = 64 << 20
+
+
+def options_for_server(source: Source) -> dict[str, Any]:
+    """What the server learns of a local folder by looking at it."""
+    if source.reader is not None or source.dtype is not None:
+        return {}
+    everything = source.files()
+    files = data_files(everything, source.format)
+    note = next((file for file in everything if file.root and file.name == "features.json"), None)
+    if note and source.format in (None, "tfds") and files[0].suffix == "tfrecord":
+        return {"format": "tfds", "tfds_features": _read_json(note)}
+    media = sum(file.named_format in ("image", "media") for file in files)
+    if source.format == "folder" or (
+        not source.format and (source.classes or 2 * media > len(files))
+    ):
+        folders = [file.root or file.path.rpartition("/")[0] for file in files]
+        root = os.path.commonprefix([f"{folder}/" for folder in folders]).rpartition("/")[0]
+        classes = source.classes or sorted({_class_of(file, root) for file in files} - {""})
+        return {"format": "folder", "root": root, "classes": classes or None}
+    return {}
+
+
+def _class_of(file: File, root: str) -> str:
+    below = file.below_root if "/" in file.below_root else file.path[len(root) + 1 :]
+    return below.partition("/")[0] if "/" in below else ""
+
+
+def _read_json(file: File) -> Any:
+    with file.stream() as stream:
+        try:
+            return json.loads(stream.read(_MAX_NOTE_BYTES))
+        except (ValueError, RecursionError) as error:
+            raise DataError(
+                f"{file.path}: it is not JSON ({error}). Copy it again, or say format='example' "
+                "to do without it."
+            ) from None
+
+
+def load_objects(feed: Feed, source: Source, files: list[File]) -> None:
+    if not files:
+        return
+    is_plain = source.dtype is not None or options_for_server(source).get("format") == "folder"
+    largest = max(files, key=lambda file: file.size)
+    workers = max(4, PARTS_IN_FLIGHT * PART_BYTES // max(largest.size, PART_BYTES))
+    if not is_plain and _is_array(largest.head()):
+        room = _WHOLE_BYTES + sum(file.size for file in files) // 32
+        workers = max(1, min(workers, room // max(largest.size, 1)))
+    workers = min(source.workers or workers, len(files))
+
+    def run(file: File, slot: Slot) -> None:
+        assert isinstance(file, Object)
+        with replace(file, ahead=max(1, PARTS_IN_FLIGHT // 2 // workers)).stream() as stream:
+            data = stream.read(PART_BYTES)
+            if not is_plain and _is_array(data):
+                with in_memory(_counted(feed, data, stream)) as whole:
+                    slot.send_file(whole.fileno())
+            else:
+                pipe = slot.open_pipe(None)
+                for part in _counted(feed, data, stream):
+                    pipe.write(part)
+
+    feed.run_all((Job(file.path, functools.partial(run, file)) for file in files), workers)
+
+
+def _is_array(head: bytes) -> bool:
+    return head.startswith((b"\x93NUMPY", b"PK\3\4", b"PK\5\6"))
+
+
+def _counted(feed: Feed, data: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+    while data:
+        yield data
+        feed.advance(len(data))
+        data = stream.read(PART_BYTES)

@@ -1,0 +1,102 @@
+"""`decode=`, and `group_by=` on the server's formats: rows pass through a temporary dataset.
+
+It holds a few shards at a time, so the whole source is never in memory beside the result.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .._channel import decode_path
+from .._dataset import Dataset
+from .._errors import DataError
+from . import values
+from .feed import Feed, Job, Slot
+from .files import File
+from .flat import Chunk, count_rows, cut
+from .shaping import Shaping
+from .source import Source
+
+_STAGE_BYTES = 128 << 20
+_MAX_STAGES = 32  # each lists the source again
+
+
+def load_staged(feed: Feed, source: Source, files: list[File]) -> None:
+    shaping = Shaping(source.columns, None, None if source.decode else source.group_by)
+    stage = replace(
+        source,
+        name=None,
+        columns=shaping.columns_read,
+        labels=None,
+        group_by=source.group_by if source.decode else None,
+        decode={},
+        progress=False,
+        temporary=True,
+    )
+    for some in _stages(files):
+        with replace(stage, only=[file.path for file in some]).load() as dataset:
+            feed.format = dataset.manifest.get("format")
+            feed.metadata.update(dataset.metadata)
+            feed.run_all(_jobs(dataset, source, shaping), 1)
+        feed.advance(sum(file.size for file in some))
+
+
+def _stages(files: list[File]) -> Iterator[list[File]]:
+    most = max(_STAGE_BYTES, sum(file.size for file in files) // _MAX_STAGES)
+    start = held = 0
+    for index, file in enumerate(files):
+        if held and held + file.size > most:
+            yield files[start:index]
+            start, held = index, 0
+        held += file.size
+    if files:
+        yield files[start:]
+
+
+def _jobs(dataset: Dataset, source: Source, shaping: Shaping) -> Iterator[Job]:
+    # One stream keeps the decoders busy across small shards, but it cannot go on past an error.
+    rows = None if source.skips or not source.decode else _Rows(_decoded(dataset, source))
+    for index, shard in enumerate(dataset.shards):
+        if rows is not None:
+            chunks = rows.take(shard.rows)
+        elif source.decode:
+            chunks = _decoded(dataset.select(shards=[index]), source)
+        else:
+            span = shard.first_row, shard.first_row + shard.rows
+            chunks = iter(
+                [{name: values.from_stored(dataset[name], *span) for name in dataset.columns}]
+            )
+        yield Job(shard.path, functools.partial(Slot.write, chunks=shaping.apply(chunks)))
+    for skipped in dataset.manifest.get("skipped", ()):
+        yield Job(decode_path(skipped["path"]), functools.partial(_fail, skipped["reason"]))
+
+
+def _fail(reason: str, slot: Slot) -> None:
+    raise DataError(reason)
+
+
+def _decoded(dataset: Dataset, source: Source) -> Iterator[Chunk]:
+    from ..image.bulk import decode_columns
+
+    for batch in decode_columns(dataset, source.decode, "raise"):
+        yield values.chunk_of(batch, None)
+
+
+class _Rows:
+    """Cuts a stream of chunks at the ends of shards."""
+
+    def __init__(self, chunks: Iterator[Chunk]) -> None:
+        self._chunks = chunks
+        self._chunk: Chunk = {}
+        self._start = self._stop = 0
+
+    def take(self, rows: int) -> Iterator[Chunk]:
+        while rows:
+            if self._start == self._stop:
+                self._chunk = next(self._chunks)
+                self._start, self._stop = 0, count_rows(self._chunk)
+            count = min(rows, self._stop - self._start)
+            self._start, rows = self._start + count, rows - count
+            yield cut(self._chunk, self._start - count, self._start)
