@@ -87,12 +87,18 @@ static int attach(struct ws_server *server, struct ws_peer *peer, json_t *reques
 static int drop(struct ws_server *server, struct ws_peer *peer, json_t *request,
                 struct ws_error *err)
 {
-    struct ws_name *name;
-    int rc = ws_requests_find(server, request, &name, err);
+    const char *text;
+    int rc = ws_requests_name(request, true, &text, err);
     if (rc)
         return rc;
-    ws_log("process %d dropped \"%s\"", peer->pid, name->text);
-    ws_catalog_drop(&server->catalog, name);
+    bool was_loading = ws_waiters_drop_detached(server, text);
+    struct ws_name *name;
+    rc = ws_requests_find(server, request, &name, err);
+    if (rc && !was_loading)
+        return rc;
+    ws_log("process %d dropped \"%s\"", peer->pid, text);
+    if (!rc)
+        ws_catalog_drop(&server->catalog, name);
     ws_server_confirm(server, peer, json_object(), -1);
     return 0;
 }

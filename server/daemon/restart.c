@@ -3,6 +3,7 @@
 #include "catalog/journal.h"
 #include "contract/checked.h"
 #include "contract/text.h"
+#include "daemon/load.h"
 #include "daemon/log.h"
 
 #include <errno.h>
@@ -89,6 +90,11 @@ static void conclude(void *context)
     struct ws_server *server = trial->server;
     if (trial->peer)
         trial->peer->in_task = false;
+    if (!trial->error.code && server->loads)
+        ws_error_set(&trial->error, WS_INVALID,
+                     "\"%s\" is still loading, and a restart would lose it. Wait for it, or end "
+                     "it with Ctrl-C, or with warmset drop if it is detached.",
+                     server->loads->ticket.wish.name);
     if (trial->error.code) {
         refuse(trial->peer, &trial->error);
     } else {

@@ -25,6 +25,7 @@ struct ws_request {
 };
 
 static void choose(struct ws_request *request);
+static void send_to_examine(struct ws_request *request);
 
 /* Gives the peer, if any, which is still owed its reply. */
 static struct ws_peer *finish(struct ws_request *request)
@@ -115,8 +116,6 @@ static bool shares_failure(const struct ws_load *load, const struct ws_request *
 }
 
 /* The request that started the load gave it its job, and needs another to try again. */
-static void send_to_examine(struct ws_request *request);
-
 static void retry(struct ws_request *request)
 {
     if (request->ticket.job)
@@ -332,22 +331,25 @@ void ws_waiters_supply(struct ws_peer *peer, const char *op, struct ws_message *
     }
 }
 
-void ws_waiters_leave(struct ws_peer *peer)
+static void withdraw(struct ws_request *request)
 {
-    struct ws_request *request = peer->request;
     struct ws_load *load = request->load;
-    peer->request = NULL;
-    request->peer = NULL;
-    if (!load)
-        return;
     /* Even after its commit: a child of the supplier could hold a pipe open for ever. */
     bool supplied = load->supplier == request;
-    if (!supplied && ws_ticket_is(&request->ticket, "detach"))
-        return;
     remove_waiter(load, request);
     finish(request);
     if (supplied || !load->waiters)
         give_up(load);
+}
+
+void ws_waiters_leave(struct ws_peer *peer)
+{
+    struct ws_request *request = peer->request;
+    peer->request = NULL;
+    request->peer = NULL;
+    if (request->load &&
+        (request->load->supplier == request || !ws_ticket_is(&request->ticket, "detach")))
+        withdraw(request);
 }
 
 void ws_waiters_abandon(struct ws_server *server)
@@ -374,13 +376,27 @@ void ws_waiters_report(struct ws_server *server)
     }
 }
 
-bool ws_waiters_will_name(const struct ws_server *server, const char *name)
+static struct ws_request *waiter_for(const struct ws_server *server, const char *name,
+                                     bool only_detached)
 {
     for (const struct ws_load *load = server->loads; load; load = load->next)
-        for (const struct ws_request *waiter = load->waiters; waiter; waiter = waiter->next)
-            if (strcmp(waiter->ticket.wish.name, name) == 0)
-                return true;
-    return false;
+        for (struct ws_request *waiter = load->waiters; waiter; waiter = waiter->next)
+            if (strcmp(waiter->ticket.wish.name, name) == 0 && !(only_detached && waiter->peer))
+                return waiter;
+    return NULL;
+}
+
+bool ws_waiters_will_name(const struct ws_server *server, const char *name)
+{
+    return waiter_for(server, name, false) != NULL;
+}
+
+bool ws_waiters_drop_detached(struct ws_server *server, const char *name)
+{
+    bool found = false;
+    for (struct ws_request *waiter; (waiter = waiter_for(server, name, true)); found = true)
+        withdraw(waiter);
+    return found;
 }
 
 json_t *ws_waiters_describe(const struct ws_server *server)

@@ -23,5 +23,8 @@ void ws_waiters_report(struct ws_server *server);
 
 bool ws_waiters_will_name(const struct ws_server *server, const char *name);
 
+/* Withdraws the requests for this name whose clients have left. False if there are none. */
+bool ws_waiters_drop_detached(struct ws_server *server, const char *name);
+
 /* The protocol's `loads`. NULL if memory runs out. */
 json_t *ws_waiters_describe(const struct ws_server *server);
