@@ -117,6 +117,16 @@ void ws_dataset_close(struct ws_dataset *dataset)
     free(dataset);
 }
 
+void ws_dataset_narrow(struct ws_dataset *dataset,
+                       bool (*keep)(const char *name, const void *context), const void *context)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < dataset->column_count; i++)
+        if (keep(dataset->columns[i].name, context))
+            dataset->columns[kept++] = dataset->columns[i];
+    dataset->column_count = kept;
+}
+
 const struct ws_layout_header *ws_dataset_header(const struct ws_dataset *dataset)
 {
     return (const struct ws_layout_header *)dataset->base;

@@ -15,5 +15,9 @@ struct ws_column {
 WS_MUST_CHECK int ws_dataset_open(int fd, bool draft, struct ws_dataset **out,
                                   struct ws_error *err);
 
+/* Hides the columns that `keep` refuses. Call it before the dataset is shared. */
+void ws_dataset_narrow(struct ws_dataset *dataset,
+                       bool (*keep)(const char *name, const void *context), const void *context);
+
 /* The start of the mapping, to which the header's checked ranges refer. */
 const struct ws_layout_header *ws_dataset_header(const struct ws_dataset *dataset);

@@ -227,8 +227,8 @@ def _no_batches(reader: Reader) -> str:
     if not reader.sampling.length:
         return "The dataset has no rows, so there are no batches."
     return (
-        f'There are no batches: remainder="drop" leaves out all {reader.sampling.length:,} rows, as '
-        f'one step takes {reader.schedule.stride:,}. Use a smaller size, or remainder="pad".'
+        f'There are no batches: remainder="drop" leaves out all {reader.sampling.length:,} rows, '
+        f'as one step takes {reader.schedule.stride:,}. Use a smaller size, or remainder="pad".'
     )
 
 

@@ -1,3 +1,4 @@
+# ruff: noqa: F403
 from .files import *
 from .image import *
 from .plan import *
