@@ -13,9 +13,9 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-/* Links can make a small tree look endless without forming a loop. */
+/* Links behind links can make a small tree look endless without forming a loop. */
 enum {
-    MAX_REVISITS = 100000,
+    MAX_REVISITS = 10000,
     SEEN_SLOTS = 1024
 };
 
@@ -30,7 +30,7 @@ struct walk {
     struct ws_files *files;
     struct ws_error *err;
     char path[PATH_MAX];
-    ino_t linked[SEEN_SLOTS]; /* folders lately reached through a link */
+    ino_t linked[SEEN_SLOTS]; /* folders lately reached that way */
     unsigned revisits;
 };
 
@@ -39,6 +39,7 @@ struct place {
     size_t path_bytes;
     const char *glob;  /* what is left to match */
     size_t root_bytes; /* not 0 inside a folder that is taken whole */
+    bool behind_link;
     const struct folder *parent;
 };
 
@@ -192,7 +193,9 @@ static int visit(struct walk *walk, struct place place, DIR *dir, const struct d
         return harmless ? 0 : stat_failed(walk->path, walk->err);
     }
     if (S_ISDIR(status.st_mode)) {
-        rc = entry->d_type == DT_LNK ? count_link(walk, status.st_ino) : 0;
+        bool link = entry->d_type == DT_LNK;
+        rc = link && place.behind_link ? count_link(walk, status.st_ino) : 0;
+        place.behind_link |= link;
         return rc ? rc : enter(walk, place, &status);
     }
     if (*place.glob || clutter)
