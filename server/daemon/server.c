@@ -239,8 +239,10 @@ static void take_turn(struct ws_server *server)
     for (size_t i = count; i-- > FIRST_PEER;)
         if (slots[i].revents)
             serve_peer(server, peers[i]);
-    if (slots[LISTENER].revents && server->fate == WS_SERVING)
+    if (slots[LISTENER].revents && server->fate == WS_SERVING) {
+        reap_peers(server); /* those who have left make room */
         accept_peers(server);
+    }
     ws_waiters_report(server);
     reap_peers(server);
     ws_upkeep_run(server);
