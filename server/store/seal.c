@@ -119,11 +119,27 @@ int ws_table_draft(struct ws_table *table, int *fd, struct ws_error *err)
     return rc ? rc : ws_arena_open_read_only(memory->arena, fd, err);
 }
 
+static int check_wishes(const struct ws_table *table, struct ws_error *err)
+{
+    json_t *found = json_object();
+    int rc = found ? 0 : ws_fail_memory(err);
+    for (const struct ws_table_column *it = table->first_listed; it && !rc; it = it->next_listed)
+        if (json_object_set_new_nocheck(found, it->name, json_true()))
+            rc = ws_fail_memory(err);
+    if (!rc)
+        rc = ws_wishes_check(table->wishes, found, err);
+    json_decref(found);
+    return rc;
+}
+
 int ws_table_seal(struct ws_table *table, json_t *manifest, int *fd, uint64_t *held_bytes,
                   struct ws_error *err)
 {
     assert(table->settled);
     struct ws_memory *memory = &table->memory;
+    int rc = check_wishes(table, err);
+    if (rc)
+        return rc;
     for (size_t i = 0; i < TABLE_COUNT; i++)
         ws_region_cut(table->draft[i], 0);
     json_t *huge_bytes = json_integer((json_int_t)ws_regions_huge_bytes(memory));
@@ -135,7 +151,7 @@ int ws_table_seal(struct ws_table *table, json_t *manifest, int *fd, uint64_t *h
     struct ws_scratch tables[TABLE_COUNT] = {[SHARDS] = table->shards, [STRINGS] = table->strings};
     table->shards = table->strings = (struct ws_scratch){0};
     struct ws_region *regions[TABLE_COUNT];
-    int rc = write_tables(table, tables, text, regions, err);
+    rc = write_tables(table, tables, text, regions, err);
     free(text);
     if (!rc)
         rc = ws_arena_seal(memory->arena, ws_regions_end(memory), fd, err);

@@ -131,19 +131,6 @@ int ws_span_written(struct ws_span *span, uint64_t offset, uint64_t bytes, uint3
     return 0;
 }
 
-static int check_wishes(const struct ws_table *table, struct ws_error *err)
-{
-    json_t *found = json_object();
-    int rc = found ? 0 : ws_fail_memory(err);
-    for (const struct ws_table_column *it = table->first_listed; it && !rc; it = it->next_listed)
-        if (json_object_set_new_nocheck(found, it->name, json_true()))
-            rc = ws_fail_memory(err);
-    if (!rc)
-        rc = ws_wishes_check(table->wishes, found, err);
-    json_decref(found);
-    return rc;
-}
-
 /* A column that the user named exactly stays. */
 static void mark_omitted(struct ws_table *table, const json_t *omit)
 {
@@ -166,8 +153,6 @@ int ws_table_settle(struct ws_table *table, const json_t *omit, struct ws_error 
                        (uint64_t)table->head);
     if (!table->rows && table->first_empty)
         rc = ws_table_join(table, table->first_empty, err);
-    if (!rc)
-        rc = check_wishes(table, err);
     if (rc)
         return rc;
     mark_omitted(table, omit);

@@ -70,7 +70,7 @@ WS_MUST_CHECK int ws_span_written(struct ws_span *span, uint64_t offset, uint64_
 /* ---- Finishing, on one thread, once all rows are in. ---- */
 
 /* Agrees on one schema, leaves out the columns named in `omit` (an array, or NULL), and places all
- * that is left. Fails if a wanted column was in no shard. */
+ * that is left. */
 WS_MUST_CHECK int ws_table_settle(struct ws_table *table, const json_t *omit, struct ws_error *err);
 
 /* A read-only descriptor of the settled table, with a valid header but no seals. */
@@ -81,6 +81,6 @@ WS_MUST_CHECK int ws_piece_open_amendment(struct ws_table *table, const char *pa
                                           struct ws_piece **out, struct ws_error *err);
 
 /* Adds "huge_page_bytes" to `manifest`, writes it, and seals. The caller then owns `*fd`, and
- * `*held_bytes` of the budget. */
+ * `*held_bytes` of the budget. Fails if a wanted column was in no shard and no amendment. */
 WS_MUST_CHECK int ws_table_seal(struct ws_table *table, json_t *manifest, int *fd,
                                 uint64_t *held_bytes, struct ws_error *err);

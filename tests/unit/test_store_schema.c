@@ -280,9 +280,11 @@ static int amend(struct rig *rig, uint64_t rows, struct column column)
 static void test_a_draft_can_be_amended_with_columns(void **state)
 {
     struct rig *rig = *state;
-    ADD(0, 1, COLUMN("x", "uint8", "a"), COLUMN("y", "bool", "\1"));
-    ADD(1, 1, COLUMN("x", "uint8", "b"), COLUMN("y", "bool", "\1"));
-    json_t *omit = json_pack("[ss]", "y", "unknown");
+    static const char *const wanted[] = {"x", "y"};
+    reopen(rig, wanted, 2);
+    ADD(0, 1, COLUMN("x", "uint8", "a"), COLUMN("x.valid", "bool", "\1"));
+    ADD(1, 1, COLUMN("x", "uint8", "b"), COLUMN("x.valid", "bool", "\1"));
+    json_t *omit = json_pack("[ss]", "x.valid", "unknown");
     assert_ok(rig, ws_table_settle(rig->table, omit, &rig->err));
     json_decref(omit);
     check_draft(rig, 1);
