@@ -124,13 +124,10 @@ static void unstuff(struct ws_huffman *huffman, struct jpeg_source_mgr *source)
         size_t plain = escape ? (size_t)(escape - in) : most;
         out = mempcpy(out, in, plain);
         in += plain;
-        const uint8_t *after = in;
-        while (escape && after < in_end && *after == 0xff)
-            after++;
-        huffman->at_marker = after == in_end || (escape && *after != 0);
+        huffman->at_marker = escape ? in_end - in < 2 || in[1] != 0 : in == in_end;
         if (escape && !huffman->at_marker) {
             *out++ = 0xff;
-            in = after + 1;
+            in += 2;
         }
     }
     /* What is read past the end never counts, but must be defined. */

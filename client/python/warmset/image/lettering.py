@@ -21,10 +21,11 @@ _ALPHABET = """
 _GLYPHS = {entry[0]: entry[1:] for entry in _ALPHABET.split()} | {" ": "0" * HEIGHT}
 
 
-def draw(text: str) -> NDArray[np.bool_]:
-    """One line in capitals. Accents are dropped, and what the alphabet lacks becomes `?`."""
+def draw(text: str, width: int) -> NDArray[np.bool_]:
+    """One line in capitals, cut to `width`. Accents go, and what the alphabet lacks becomes `?`."""
     plain = unicodedata.normalize("NFKD", text).upper()
     glyphs = [_GLYPHS.get(mark, _GLYPHS["?"]) for mark in plain if not unicodedata.combining(mark)]
+    glyphs = glyphs[: width // ADVANCE]
     rows = np.array([[int(row, 32) for row in glyph] for glyph in glyphs], np.int64)
     bits = (rows.reshape(-1, HEIGHT).T[:, :, None] << 1) >> np.arange(ADVANCE)[::-1] & 1
-    return np.asarray(bits.reshape(HEIGHT, -1), bool)
+    return np.asarray(bits.reshape(HEIGHT, len(glyphs) * ADVANCE), bool)
