@@ -7,21 +7,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from warmset import _native
-from warmset._errors import ColumnError, DataError, UsageError
+from warmset._columns import Batch, Column, no_column
+from warmset._errors import DataError, UsageError
 from warmset.image import checks
 from warmset.image.columns import find_image, is_planar
 from warmset.image.decoder import SAMPLES
 
-if TYPE_CHECKING:
-    from warmset._columns import Column
-
-Batch = dict[str, Any]
 Pairs = NDArray[np.int64]
 Shares = NDArray[np.float32]
 
@@ -61,13 +58,11 @@ class Blend(ABC):
     ) -> Callable[[Batch, np.random.Generator], Batch]:
         self._check_label(columns)
         name = find_image(columns, decode, self.image, besides=self.label)
-        if name in decode and decode[name].bind(name, columns[name]).shape is None:
-            raise UsageError(f"{type(self).__name__} needs images of one size. Give Image a size.")
         return partial(self._run, name, is_planar(name, columns, decode))
 
     def _check_label(self, columns: Mapping[str, Column]) -> None:
         if self.label not in columns:
-            raise ColumnError(f"The batch has no column {self.label!r}, only {', '.join(columns)}.")
+            raise no_column(self.label, columns)
         column = columns[self.label]
         if (
             column.kind != "fixed"
@@ -87,6 +82,8 @@ class Blend(ABC):
             raise UsageError("smoothing= needs classes= too.")
 
     def _run(self, name: str, planar: bool, batch: Batch, rng: np.random.Generator) -> Batch:
+        if isinstance(batch[name], list):
+            raise UsageError(f"{type(self).__name__} needs images of one size. Give Image a size.")
         images = np.require(batch[name], requirements="CAW")
         real = batch.get("_mask", np.ones(len(images), bool))
         labels = self._soft_labels(batch[self.label], real)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from warmset._errors import ColumnError, UsageError
+from warmset._columns import Column, no_column
+from warmset._errors import UsageError
 from warmset.image.decoder import CHANNELS
-
-if TYPE_CHECKING:
-    from warmset._columns import Column
 
 
 def find_image(
@@ -27,7 +25,7 @@ def find_image(
         if column.kind == "fixed" and len(column.shape) in (2, 3) and name != besides
     ]
     if given is not None and given not in columns:
-        raise ColumnError(f"The batch has no column {given!r}, only {', '.join(columns)}.")
+        raise no_column(given, columns)
     found = [name for name in decoded + shaped if name == given][:1] if given else decoded or shaped
     if not found:
         raise UsageError(
