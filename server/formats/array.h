@@ -53,6 +53,7 @@ struct ws_array_file {
     uint64_t bytes;
     const char *const *columns; /* or NULL for all */
     size_t column_count;
+    bool amended; /* some of the columns may be added later, such as labels */
 };
 
 struct ws_array_format {

@@ -284,7 +284,8 @@ static int describe(void *state, const struct ws_array_file *file, struct ws_arr
         rc = agree_on_rows(out, err);
     if (rc)
         return rc;
-    const char *lacking = out->rows || !out->count ? ws_array_file_lacks(file, out) : NULL;
+    bool complete = out->rows && !file->amended;
+    const char *lacking = complete || !out->count ? ws_array_file_lacks(file, out) : NULL;
     if (lacking)
         return no_column(file, lacking, err);
     if (!out->count)

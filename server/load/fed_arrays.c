@@ -95,7 +95,8 @@ int ws_fed_arrays_read(const struct ws_fed *fed, const struct ws_format *format,
     if (!fed->seekable)
         return ws_fail(err, WS_INVALID, "%s shards must be sent as a memfd, not through a pipe",
                        format->name);
-    struct ws_array_file file = {fed->fd, fed->bytes, fed->run->columns, fed->run->column_count};
+    struct ws_array_file file = {fed->fd, fed->bytes, fed->run->columns, fed->run->column_count,
+                                 fed->run->amended};
     struct ws_arrays arrays = {0};
     int rc = format->arrays->describe(state, &file, &arrays, err);
     for (size_t i = 0; !rc && i < arrays.count; i++)

@@ -59,8 +59,7 @@ static void free_items(struct item *item)
     }
 }
 
-int ws_feed_new(struct ws_run *run, bool shards, bool amendment, struct ws_feed **out,
-                struct ws_error *err)
+int ws_feed_new(struct ws_run *run, bool takes_shards, struct ws_feed **out, struct ws_error *err)
 {
     int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (wake_fd < 0)
@@ -70,8 +69,10 @@ int ws_feed_new(struct ws_run *run, bool shards, bool amendment, struct ws_feed 
         close(wake_fd);
         return ws_fail(err, WS_NO_MEMORY, "no memory left for a load");
     }
-    *feed = (struct ws_feed){
-        .run = run, .takes_shards = shards, .takes_amendment = amendment, .wake_fd = wake_fd};
+    *feed = (struct ws_feed){.run = run,
+                             .takes_shards = takes_shards,
+                             .takes_amendment = run->amended,
+                             .wake_fd = wake_fd};
     pthread_mutex_init(&feed->lock, NULL);
     pthread_cond_init(&feed->has_item, NULL);
     pthread_cond_init(&feed->changed, NULL);

@@ -4,8 +4,8 @@
 
 struct ws_feed;
 
-/* Borrows `run`. The flags say which messages the request announced. */
-WS_MUST_CHECK int ws_feed_new(struct ws_run *run, bool shards, bool amendment, struct ws_feed **out,
+/* Borrows `run`. */
+WS_MUST_CHECK int ws_feed_new(struct ws_run *run, bool takes_shards, struct ws_feed **out,
                               struct ws_error *err);
 void ws_feed_free(struct ws_feed *feed);
 

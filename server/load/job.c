@@ -42,14 +42,13 @@ int ws_job_new(const json_t *request, struct ws_job **out, struct ws_error *err)
     job->files[1] = &job->run.source.sidecars;
     job->files[2] = &job->watched;
     bool fed = ws_request_says(request, "feed");
-    bool amended = ws_request_says(request, "amend");
     int rc = ws_request_resolve(request, &job->run, &job->watched, err);
     if (!rc)
         rc = ws_identity_make(request, job->files, FILE_LISTS, job->identity, err);
     if (!rc)
         rc = ws_default_name_make(request, job->default_name, err);
-    if (!rc && (fed || amended))
-        rc = ws_feed_new(&job->run, fed, amended, &job->feed, err);
+    if (!rc && (fed || job->run.amended))
+        rc = ws_feed_new(&job->run, fed, &job->feed, err);
     if (rc)
         ws_job_free(job);
     else
@@ -149,7 +148,7 @@ static int build(struct ws_job *job, struct ws_error *err)
     int rc = job->run.format ? read_files(job, err) : read_fed(job, &omit, err);
     if (!rc)
         rc = ws_table_settle(job->run.table, json_is_array(omit) ? omit : NULL, err);
-    if (!rc && ws_request_says(job->request, "amend"))
+    if (!rc && job->run.amended)
         rc = ws_feed_amend(job->feed, err);
     return rc ? rc : check_unchanged(job, err);
 }

@@ -42,7 +42,7 @@ static int describe(void *context, uint64_t shard, struct ws_error *err)
     struct ws_run *run = plan->run;
     const struct ws_file *found = ws_run_file(run, shard);
     struct ws_array_file file = {open(found->path, O_RDONLY | O_CLOEXEC | O_NOCTTY), found->bytes,
-                                 run->columns, run->column_count};
+                                 run->columns, run->column_count, run->amended};
     int rc = file.fd < 0 ? ws_fail_open(err, errno) : 0;
     if (!rc) {
         /* Or each header would draw megabytes into the page cache. */

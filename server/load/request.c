@@ -154,6 +154,7 @@ static int resolve_feed(const json_t *request, struct ws_run *run, struct ws_fil
 int ws_request_resolve(const json_t *request, struct ws_run *run, struct ws_files *watched,
                        struct ws_error *err)
 {
+    run->amended = ws_request_says(request, "amend");
     run->source.metadata = json_object();
     int rc = run->source.metadata ? read_options(request, run, err) : no_memory(err);
     if (!rc)

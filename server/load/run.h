@@ -27,6 +27,7 @@ struct ws_run {
     size_t column_count;
     unsigned cores;
     bool skips;
+    bool amended;
 
     atomic_bool cancelled;
     _Atomic uint64_t stop_at; /* work at this position or later is no longer needed */
