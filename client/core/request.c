@@ -124,11 +124,27 @@ int ws_request_named(const char *socket_path, const char *op, const char *name,
     return rc;
 }
 
+/* Asking for "a" also asks for "a.valid" and for the fields of a struct "a". */
+static bool was_asked_for(const char *name, const void *context)
+{
+    const json_t *asked = context;
+    for (size_t i = 0; i < json_array_size(asked); i++) {
+        const char *stem = json_string_value(json_array_get(asked, i));
+        size_t bytes = stem ? strlen(stem) : 0;
+        if (stem && strncmp(name, stem, bytes) == 0 && (!name[bytes] || name[bytes] == '.'))
+            return true;
+    }
+    return false;
+}
+
 int ws_request_open_dataset(struct ws_message *reply, struct ws_dataset **out, struct ws_error *err)
 {
     int rc = reply->fd < 0 ? ws_fail(err, WS_SERVER, "the server answered without a dataset")
                            : ws_dataset_open(reply->fd, false, out, err);
     reply->fd = -1;
+    const json_t *asked = json_object_get(json_object_get(reply->body, "dataset"), "columns");
+    if (!rc && json_is_array(asked))
+        ws_dataset_narrow(*out, was_asked_for, asked);
     ws_message_clear(reply);
     return rc;
 }

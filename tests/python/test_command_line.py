@@ -133,6 +133,7 @@ def test_a_name_shows_only_the_columns_that_it_asked_for():
     assert report("peek", "narrow", "--rows", "1") == [{"id": 0}]
     assert [column["name"] for column in report("info", "narrow")["schema"]] == ["id"]
     assert list(warmset.attach("narrow").columns) == ["id"]
+    assert run("ls").stdout.count(" shared ") == 1
 
 
 def test_peek_shows_the_rows_asked_for():

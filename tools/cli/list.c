@@ -43,6 +43,17 @@ static void print_state(const json_t *dataset, size_t most_pids)
     putchar('\n');
 }
 
+/* Several names may stand for one copy, which is counted at the first. */
+static struct phrase memory_of(const json_t *datasets, size_t index)
+{
+    const json_t *dataset = json_array_get(datasets, index);
+    for (size_t i = 0; i < index; i++)
+        if (json_equal(json_object_get(json_array_get(datasets, i), "id"),
+                       json_object_get(dataset, "id")))
+            return (struct phrase){"shared"};
+    return size_of(get_count(dataset, "bytes"));
+}
+
 static void print_table(const json_t *datasets, const json_t *loads)
 {
     size_t width = widest_name(loads, widest_name(datasets, strlen("NAME"))), i;
@@ -51,7 +62,7 @@ static void print_table(const json_t *datasets, const json_t *loads)
     json_array_foreach (datasets, i, item) {
         pad(print_string(stdout, json_object_get(item, "name")), width);
         printf("  %14s  %9s  ", number_of(get_count(item, "rows")).text,
-               size_of(get_count(item, "bytes")).text);
+               memory_of(datasets, i).text);
         print_state(item, PIDS_LISTED);
     }
     json_array_foreach (loads, i, item) {

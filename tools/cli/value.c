@@ -11,7 +11,8 @@
 #include <time.h>
 
 enum {
-    ITEMS_SHOWN = 8,
+    NUMBERS_SHOWN = 8,
+    STRINGS_SHOWN = 2,
     BYTES_SHOWN = 16,
     TEXT_SHOWN = 80
 };
@@ -224,6 +225,7 @@ static void print_item(struct printer *printer, unsigned axis, uint64_t index)
 
 void print_value(const struct ws_column *column, uint64_t row, bool as_json)
 {
-    struct printer printer = {column, as_json, as_json ? UINT64_MAX : ITEMS_SHOWN};
+    uint64_t shown = ws_type_is_bytes(&column->type) ? STRINGS_SHOWN : NUMBERS_SHOWN;
+    struct printer printer = {column, as_json, as_json ? UINT64_MAX : shown};
     print_item(&printer, 0, row);
 }
