@@ -17,7 +17,7 @@ LIBRARY := libwarmset.so.$(VERSION)
 
 CLIENT_PACKAGES := jansson
 IMAGE_PACKAGES := libjpeg spng
-SERVER_PACKAGES := jansson liburing jemalloc zlib libisal libxxhash minizip libarchive
+SERVER_PACKAGES := jansson liburing jemalloc zlib libisal libxxhash
 TEST_PACKAGES := cmocka libseccomp
 libs = $(shell pkg-config --libs $(1)) -lm
 sysconfig = $(shell $(VENV_PYTHON) -c "import sysconfig; print(sysconfig.get_config_var('$(1)'))")
