@@ -134,7 +134,8 @@ def unpin(name: str) -> None:
 
 def stop() -> None:
     """Ends the server, if one runs, and returns once it is gone. Open datasets stay valid."""
-    channel = Channel.open(start=False)
+    # What a killed server left behind must not come back after a stop.
+    channel = Channel.open(start=_native.has_journal(b""))
     if channel is None:
         return
     with channel:
