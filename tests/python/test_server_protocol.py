@@ -62,7 +62,7 @@ def test_requests_with_values_of_any_type_harm_nothing(socket_path, tmp_path):
         start = draw.choice([{}, {"paths": [paths]}, {"label": "fed", "feed": True}])
         with Channel.open() as channel, contextlib.suppress(warmset.Error):
             channel.send({**start, **message(["load"] * 5 + ["attach", "info", "drop", "unpin"])})
-            event, fd = channel.receive(30)
+            _, fd = channel.receive(30)
             if fd >= 0:
                 os.close(fd)
             for _ in range(3):

@@ -108,7 +108,7 @@ def status(pid, key):
 
 @contextlib.contextmanager
 def stalled(path):
-    """Whoever opens the file waits, as on a dead disk, until the block ends. Yields a descriptor."""
+    """Whoever opens the file waits, as on a dead disk, during the block. Yields its lease."""
     fd = os.open(path, os.O_RDWR)
     try:
         fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # ignored by default, unlike SIGIO
