@@ -1,9 +1,7 @@
 #include "formats/choose.h"
 
 #include "contract/checked.h"
-#include "contract/text.h"
 #include "formats/paths.h"
-#include "formats/sniff.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +10,7 @@
  * speak for them. A file that then differs fails to parse. */
 enum {
     MAX_GROUPS = 64,
-    MAX_SAMPLES = 16,
-    MAX_IGNORED_LISTED = 20
+    MAX_SAMPLES = 16
 };
 
 static const struct {
@@ -96,21 +93,6 @@ static bool is_shard_content(enum ws_content content)
     return content >= WS_CONTENT_NPY;
 }
 
-/* Whether a walk found this file, and its name says that it only describes the data. */
-static bool may_be_stray(const struct ws_file *file, struct ws_suffix suffix)
-{
-    static const char *const names[] = {"LICENSE", "LICENCE",  "COPYING",   "NOTICE",
-                                        "MD5SUMS", "CHECKSUM", "SHA256SUMS"};
-    if (!file->root_bytes)
-        return false;
-    for (size_t i = 0; i < WS_COUNT_OF(names); i++)
-        if (strncmp(ws_base_name(file->path), names[i], strlen(names[i])) == 0)
-            return true;
-    return ws_suffix_in(suffix, " json jsonl txt csv tsv md rst yaml yml toml ini cfg xml html log "
-                                "py sh ipynb pkl pbtxt idx index tfindex crc md5 sha1 sha256 lock "
-                                "db ");
-}
-
 /* Content comes first. A name only tells kinds of text apart, or speaks for a damaged shard, so
  * that its own parser says what is wrong. `*sure` is false if another file might tell more. */
 static enum ws_content identify(struct ws_suffix suffix, const uint8_t *head, size_t bytes,
@@ -164,7 +146,7 @@ static void survey_file(struct survey *survey, const struct ws_file *file)
     }
     group->bytes += file->bytes;
     group->named |= !file->root_bytes;
-    group->required = group->required || !may_be_stray(file, suffix);
+    group->required = group->required || !ws_may_be_stray(file, suffix);
     survey->saw_features |= strcmp(ws_base_name(file->path), "features.json") == 0;
     survey->saw_dataset_info |= strcmp(ws_base_name(file->path), "dataset_info.json") == 0;
     if (!group->settled && file->bytes)
@@ -176,28 +158,43 @@ static bool is_tfds(const struct survey *survey)
     return survey->saw_features && survey->saw_dataset_info;
 }
 
-/* Data outranks what may only describe it, and what is recognised outranks what is not. */
-static unsigned rank(const struct group *group)
+/* Data outranks what may only describe it, and what is recognised outranks what is not. But a
+ * Makefile or a logo does not outrank tables or texts that dwarf it. */
+static unsigned rank(const struct group *group, uint64_t text_bytes)
 {
-    bool required = group->required || is_shard_content(group->content);
-    bool known = group->content > WS_CONTENT_JSON;
-    return (required ? 2U : 0U) + (required && known);
+    if (is_shard_content(group->content))
+        return 2;
+    if (!group->required || (!group->named && group->bytes < text_bytes / 100))
+        return 0;
+    return group->content > WS_CONTENT_JSON ? 2 : 1;
 }
 
 static const struct group *find_leader(const struct survey *survey)
 {
+    const struct group *end = survey->groups + survey->count;
     const struct group *leader = survey->groups;
-    for (const struct group *group = leader; group < survey->groups + survey->count; group++)
-        if (rank(group) > rank(leader) ||
-            (rank(group) == rank(leader) && group->bytes > leader->bytes))
+    uint64_t text_bytes = 0;
+    for (const struct group *group = leader; group < end; group++)
+        text_bytes += group->required ? 0 : group->bytes;
+    for (const struct group *group = leader; group < end; group++) {
+        unsigned ours = rank(group, text_bytes);
+        unsigned best = rank(leader, text_bytes);
+        if (ours > best || (ours == best && group->bytes > leader->bytes))
             leader = group;
+    }
     return leader;
+}
+
+static bool is_arrays(enum ws_content content)
+{
+    return content == WS_CONTENT_NPY || content == WS_CONTENT_NPZ;
 }
 
 static bool conflicts(const struct survey *survey, const struct group *leader,
                       const struct group *group)
 {
-    if (strcmp(contents[group->content].format, contents[leader->content].format) == 0)
+    if (strcmp(contents[group->content].format, contents[leader->content].format) == 0 ||
+        (is_arrays(group->content) && is_arrays(leader->content)))
         return false;
     if (is_shard_content(group->content))
         return true;
@@ -206,7 +203,7 @@ static bool conflicts(const struct survey *survey, const struct group *leader,
         return false;
     if (is_tfds(survey) && leader->content == WS_CONTENT_TFRECORD)
         return false;
-    if (group->content == WS_CONTENT_IMAGE && is_shard_content(leader->content))
+    if (group->content == WS_CONTENT_IMAGE)
         return group->named;
     return group->required;
 }
@@ -241,15 +238,16 @@ static bool lie_in_classes(const struct ws_files *files)
 {
     struct ws_name first = {0};
     bool several = false;
+    size_t nested = 0;
     for (size_t i = 0; i < files->count; i++) {
         const struct ws_file *file = &files->items[i];
         struct ws_name folder = ws_first_folder(file->path, file->root_bytes);
         if (!file->root_bytes || !folder.bytes)
-            return false;
-        first = i ? first : folder;
+            continue;
+        first = nested++ ? first : folder;
         several |= ws_name_compare(&first, &folder) != 0;
     }
-    return several;
+    return several && 2 * nested > files->count;
 }
 
 static int choose_surveyed(const struct ws_source *source, struct survey *survey,
@@ -320,57 +318,4 @@ int ws_format_choose_fed(const struct ws_source *source, const char *path, const
     struct ws_example_evidence evidence = {0};
     ws_sniff_records(head, head_bytes, &evidence);
     return find_named(records_format(source, evidence), out, err);
-}
-
-/* Among documents, a text is data if it lies where the others do: in a class's folder. */
-static bool is_stray(const struct ws_file *file, const char *format, bool among_documents)
-{
-    struct ws_suffix suffix = ws_suffix_of(file->path);
-    enum ws_content content = ws_suffix_content(suffix);
-    bool whole_files = strcmp(format, "folder") == 0;
-    if (content == WS_CONTENT_IMAGE)
-        return file->root_bytes && !whole_files;
-    if (!may_be_stray(file, suffix))
-        return false;
-    if (whole_files)
-        return !among_documents || !ws_first_folder(file->path, file->root_bytes).bytes;
-    return content != WS_CONTENT_TEXT || strcmp(format, "text") != 0 ||
-           may_be_stray(file, (struct ws_suffix){{0}});
-}
-
-static int note_ignored(json_t *metadata, const char *path, struct ws_error *err)
-{
-    json_t *list = json_object_get(metadata, "ignored");
-    if (!list && json_object_set_new(metadata, "ignored", json_array()) == 0)
-        list = json_object_get(metadata, "ignored");
-    if (json_array_size(list) < MAX_IGNORED_LISTED &&
-        json_array_append_new(list, ws_json_from_bytes(path)) != 0)
-        return ws_fail(err, WS_NO_MEMORY, "no memory left to list the files");
-    return 0;
-}
-
-int ws_format_drop_strays(struct ws_source *source, const struct ws_format *format,
-                          struct ws_error *err)
-{
-    struct ws_files *files = &source->shards;
-    bool among_documents = true;
-    for (size_t i = 0; i < files->count && among_documents; i++)
-        among_documents = may_be_stray(&files->items[i], ws_suffix_of(files->items[i].path));
-    size_t strays = 0;
-    for (size_t i = 0; i < files->count; i++)
-        strays += is_stray(&files->items[i], format->name, among_documents);
-    /* These two know their own companions. */
-    bool sorts_itself = strcmp(format->name, "tfds") == 0 || strcmp(format->name, "megatron") == 0;
-    if (!strays || strays == files->count)
-        return 0;
-    int rc = 0;
-    for (size_t i = 0; i < files->count && !rc; i++) {
-        if (!is_stray(&files->items[i], format->name, among_documents))
-            continue;
-        if (!sorts_itself)
-            rc = note_ignored(source->metadata, files->items[i].path, err);
-        ws_files_mark_dropped(files, i);
-    }
-    ws_files_sweep(files);
-    return rc;
 }

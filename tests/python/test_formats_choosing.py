@@ -91,7 +91,7 @@ def test_a_bad_first_shard_can_be_skipped(tmp_path, bad, suffix):
 def test_metadata_beside_the_shards_is_left_out_and_listed(tmp_path, format):
     strays = ["a.index", "counts.csv", "notes.txt", "preview.png", "stats.json"]
     for name in strays:
-        write(tmp_path / name, b"words\n" * 9999)
+        write(tmp_path / name, b"words\n" * (1 if "png" in name else 9999))
     write(tmp_path / "LICENSE", b"words")
     write(tmp_path / "shard-0", SHARDS[format])
     dataset = warmset.load(tmp_path)
@@ -103,6 +103,14 @@ def test_a_shard_is_not_left_out_for_its_name(tmp_path):
     write(tmp_path / "a.tfrec", SHARDS["example"])
     write(tmp_path / "b.txt", SHARDS["example"])
     assert chosen(tmp_path) == ("example", 4)
+
+
+def test_documents_are_not_left_out_for_one_odd_file(tmp_path):
+    for i in range(20):
+        write(tmp_path / f"{i}.md", b"a line\n" * 100)
+    write(tmp_path / "Makefile", b"all:\n")
+    assert chosen(tmp_path) == ("text", 2001)
+    assert chosen(tmp_path, format="folder") == ("folder", 21)
 
 
 def test_npy_and_npz_files_can_be_mixed(tmp_path):

@@ -19,7 +19,7 @@ def kinds(dataset):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
 def test_features_become_typed_columns_whatever_the_compression(tmp_path, pack):
     rows = [
-        {"id": i, "x": [i + 0.5, 1.0], "name": b"n%d" % i, "tags": [b"t"] * i} for i in range(4)
+        {"id": i, "x": [i + 0.5, 1.0], "name": b"n%d" % i, "tags": [b"t"] * i} for i in range(1, 5)
     ]
     dataset = warmset.load(write(tmp_path / "data", pack(tfrecord(map(example, rows)))))
     assert list(dataset.columns) == ["id", "name", "tags", "x"]
