@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 from typing import IO, Any
 
 from .._errors import DataError
@@ -32,11 +32,16 @@ def options_for_server(source: Source) -> dict[str, Any]:
     if source.format == "folder" or (
         not source.format and (source.classes or 2 * media > len(files))
     ):
-        folders = [file.root or file.path.rpartition("/")[0] for file in files]
-        root = os.path.commonprefix([f"{folder}/" for folder in folders]).rpartition("/")[0]
+        folders = [(file.root or file.path.rpartition("/")[0]).split("/") for file in files]
+        root = _shared_folder(min(folders), max(folders))
         classes = source.classes or sorted({_class_of(file, root) for file in files} - {""})
         return {"format": "folder", "root": root, "classes": classes or None}
     return {}
+
+
+def _shared_folder(first: list[str], last: list[str]) -> str:
+    pairs = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+    return "/".join(part for part, _ in pairs)
 
 
 def _class_of(file: File, root: str) -> str:

@@ -11,6 +11,7 @@ import os
 import select
 import struct
 import termios
+import weakref
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,6 +35,7 @@ class Pipe:
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
+        _pipes.add(self)
         with contextlib.suppress(PermissionError):  # past the user's quota it stays small
             fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self._capacity = fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ)
@@ -102,6 +104,18 @@ class Pipe:
 
     def end_chunks(self) -> None:
         self.write(bytes(4))
+
+
+_pipes: weakref.WeakSet[Pipe] = weakref.WeakSet()
+
+
+def _close_inherited() -> None:
+    """A pool that the user's function forks must not keep a shard from ending."""
+    for pipe in list(_pipes):
+        pipe.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited)
 
 
 def _native_blocks(array: Array) -> Iterator[Array]:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._errors import Error, SchemaError
+from .._errors import DataError, Error, SchemaError
 from . import values
 from .features import apply_features
 from .feed import Feed, Job, Slot
@@ -162,9 +162,14 @@ def _load_records(feed: Feed, source: Source, files: list[File]) -> None:
     from .records import framed, read_records
 
     def run(file: File, slot: Slot) -> None:
-        for records in read_records(file, feed.advance):
-            data = framed(records)
-            (slot.pipe or slot.open_pipe(None)).write(data)
+        try:
+            for records in read_records(file, feed.advance):
+                data = framed(records)
+                (slot.pipe or slot.open_pipe(None)).write(data)
+        except DataError:
+            if slot.pipe is not None:
+                slot.pipe.write(b"\0")  # or the records so far would pass for a whole shard
+            raise
         if slot.pipe is None:
             slot.write([])
 
