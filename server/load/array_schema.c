@@ -1,5 +1,7 @@
 #include "load/array_schema.h"
 
+#include "contract/checked.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -107,9 +109,13 @@ int ws_array_schema_agree(const struct ws_run *run, struct ws_arrays *shards, ui
     struct agreement agreement = {
         .schema = out, .model_path = ws_run_file(run, model)->path, .err = err};
     int rc = start(&agreement, &shards[model]);
-    for (uint64_t i = 0; !rc && i < shard_count; i++)
-        if (match_shard(&agreement, i, &shards[i]))
+    for (uint64_t i = 0; !rc && i < shard_count; i++) {
+        if (match_shard(&agreement, i, &shards[i])) {
             rc = ws_fail_at(err, "%s", ws_run_file(run, i)->path);
+            out->at_odds[0] = ws_min(model, i);
+            out->at_odds[1] = ws_max(model, i);
+        }
+    }
     json_decref(agreement.index);
     return rc;
 }

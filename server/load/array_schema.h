@@ -13,6 +13,7 @@ struct ws_array_column {
 struct ws_array_schema {
     struct ws_array_column *columns; /* the caller frees it, also after a failure */
     size_t count;
+    uint64_t at_odds[2]; /* after WS_SCHEMA: the two shards that disagree, in order */
 };
 
 /* Sets the `column` of each field that has rows. Strings take the widest width of any shard, as in

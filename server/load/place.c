@@ -124,7 +124,7 @@ static void list_tasks(struct plan *plan, uint64_t part_bytes)
 
 static int make_tasks(struct plan *plan, struct ws_error *err)
 {
-    uint64_t part_bytes = plan->run->total_bytes / plan->run->cores / PARTS_PER_CORE;
+    uint64_t part_bytes = needed_bytes(plan) / plan->run->cores / PARTS_PER_CORE;
     part_bytes = ws_max(LEAST_PART_BYTES, ws_min(part_bytes, MOST_PART_BYTES));
     list_tasks(plan, part_bytes);
     plan->tasks = calloc(plan->task_count + 1, sizeof *plan->tasks);
@@ -192,6 +192,14 @@ static int written(void *context, size_t field, uint64_t offset, uint64_t bytes,
     return ws_span_written(span, offset, bytes, crc, err);
 }
 
+static int reject(struct ws_run *run, uint64_t shard, const struct ws_array *array,
+                  struct ws_error *err)
+{
+    if (err->code != WS_NO_MEMORY)
+        ws_array_fail_at(array, err);
+    return ws_run_reject_file(run, shard, err);
+}
+
 static int consume(void *context, uint64_t position, struct ws_stream *stream, struct ws_error *err)
 {
     struct plan *plan = context;
@@ -203,11 +211,66 @@ static int consume(void *context, uint64_t position, struct ws_stream *stream, s
         plan->run->done_shards += task->ends_shard;
         rc = ws_array_check_crc(task->array, sum, err);
     }
+    return rc ? reject(plan->run, task->shard, task->array, err) : 0;
+}
+
+struct suspect {
+    struct ws_run *run;
+    uint64_t shard;
+    const struct ws_array *arrays;
+};
+
+static struct ws_extent locate_suspect(void *context, uint64_t position)
+{
+    const struct suspect *suspect = context;
+    const struct ws_array *array = &suspect->arrays[position];
+    return (struct ws_extent){ws_run_file(suspect->run, suspect->shard)->path, array->offset,
+                              array->stored_bytes};
+}
+
+static int check_suspect(void *context, uint64_t position, struct ws_stream *stream,
+                         struct ws_error *err)
+{
+    const struct suspect *suspect = context;
+    struct ws_array array = suspect->arrays[position];
+    array.field_count = 0;
+    array.fortran = false;
+    struct ws_crc_sum sum = {0};
+    struct ws_array_part whole = {0, ws_array_elements(&array)};
+    int rc = ws_place_part(suspect->run, position, &array, whole, stream, NULL, &sum, err);
     if (!rc)
-        return 0;
-    if (rc != WS_NO_MEMORY)
-        ws_array_fail_at(task->array, err);
-    return ws_run_reject_file(plan->run, task->shard, err);
+        rc = ws_array_check_crc(&array, &sum, err);
+    return rc ? reject(suspect->run, suspect->shard, &array, err) : 0;
+}
+
+/* A damaged header can pass for another dtype. Gives 0 if that was the cause and it is skipped. */
+static int look_into_disagreement(struct plan *plan, struct ws_error *err)
+{
+    struct ws_run *run = plan->run;
+    size_t skipped = run->skipped_count;
+    struct ws_error disagreement = *err;
+    for (size_t i = 0; i < WS_COUNT_OF(plan->schema.at_odds); i++) {
+        const struct ws_arrays *arrays = &plan->shards[plan->schema.at_odds[i]];
+        struct suspect suspect = {run, plan->schema.at_odds[i], arrays->items};
+        struct ws_work work = {arrays->count, locate_suspect, check_suspect, &suspect, 0};
+        if (arrays->items->member && ws_pool_read(run, &work, err))
+            return ws_error_code(err);
+    }
+    *err = disagreement;
+    return run->skipped_count > skipped ? 0 : WS_SCHEMA;
+}
+
+static int fill_agreed(struct plan *plan, struct ws_error *err)
+{
+    int rc = add_shards_and_spans(plan, err);
+    if (!rc)
+        rc = make_tasks(plan, err);
+    if (!rc)
+        rc = ws_pool_read(plan->run, &(struct ws_work){plan->task_count, locate, consume, plan, 0},
+                          err);
+    free(plan->tasks);
+    plan->tasks = NULL;
+    return rc;
 }
 
 static int lay_out_and_fill(struct plan *plan, struct ws_error *err)
@@ -215,14 +278,10 @@ static int lay_out_and_fill(struct plan *plan, struct ws_error *err)
     struct ws_run *run = plan->run;
     run->done_shards = run->skipped_count;
     int rc = ws_array_schema_agree(run, plan->shards, run->shard_count, &plan->schema, err);
-    if (!rc)
-        rc = add_shards_and_spans(plan, err);
-    if (!rc)
-        rc = make_tasks(plan, err);
-    if (!rc)
-        rc = ws_pool_read(run, &(struct ws_work){plan->task_count, locate, consume, plan, 0}, err);
-    free(plan->tasks);
-    plan->tasks = NULL;
+    if (rc == WS_SCHEMA)
+        rc = look_into_disagreement(plan, err);
+    else if (!rc)
+        rc = fill_agreed(plan, err);
     free(plan->schema.columns);
     return rc;
 }
