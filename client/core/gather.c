@@ -139,12 +139,14 @@ static void fill_copied(const struct slice *slice)
     for (size_t first = slice->begin; first < slice->end; first += BLOCK) {
         size_t count = ws_min(BLOCK, slice->end - first);
         size_t known = ws_min(count + distance, slice->end - first);
-        for (size_t i = 0; i < known; i++)
+        size_t unfetched = first == slice->begin ? distance : 0;
+        for (size_t i = 0; i < known; i++) {
             rows[i] = ws_input_extent(&input, slice->batch->rows[first + i]).data;
+            if (i < unfetched)
+                ws_prefetch_row(rows[i], row_bytes);
+        }
         for (size_t i = known; i < count + distance; i++)
             rows[i] = row_out(slice, first);
-        for (size_t i = 0; first == slice->begin && i < ws_min(distance, count); i++)
-            ws_prefetch_row(rows[i], row_bytes);
         slice->batch->plan->copy_rows(rows, count, row_bytes, row_out(slice, first));
     }
 }

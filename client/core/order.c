@@ -72,7 +72,7 @@ static void fill_block(const struct ws_permutation *permutation, uint64_t positi
     uint32_t low[BLOCK], high[BLOCK], slot[BLOCK];
     const unsigned low_bits = permutation->feistel.low_bits;
     const uint64_t rows = permutation->rows;
-    for (size_t i = 0; i < ws_round_up(count, WS_ORDER_LANES); i++) {
+    for (size_t i = 0; i < count || i % WS_ORDER_LANES; i++) {
         low[i] = (uint32_t)((position + i) & (((uint64_t)1 << low_bits) - 1));
         high[i] = (uint32_t)((position + i) >> low_bits);
         slot[i] = (uint32_t)i;

@@ -20,7 +20,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype = ml_dtypes.bfloat16
     try:
         result: np.dtype[Any] = np.dtype(dtype)
     except TypeError:
@@ -117,7 +117,7 @@ def flatten(data: Array) -> tuple[NDArray[Any], tuple[Int64s, ...], str | None]:
     offsets, leaf = [], None
     while isinstance(data, Ragged):
         offsets.append(data.offsets)
-        data, leaf = data.values, data.leaf
+        leaf, data = data.leaf, data.values
     return data, tuple(offsets), leaf
 
 

@@ -134,7 +134,7 @@ class Dataset:
             return nest(leaf, values.view(), [level.view() for level in offsets])
         if isinstance(key, tuple):
             raise UsageError('Choose the column and then the rows, as in ds["x"][5].')
-        if isinstance(key, (slice, list, range)) or getattr(key, "ndim", 0):
+        if isinstance(key, (slice, list, range)) or getattr(key, "ndim", 0) > 0:
             return self._take(row_numbers(key, table.rows))
         row = row_number(key, table.rows)
         return {name: source.row(row) for name, source in table.sources.items()}
