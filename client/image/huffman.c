@@ -66,7 +66,8 @@ long_code(j_decompress_ptr info, const JHUFF_TBL *source, uint64_t held)
     fail(info, JWRN_HUFF_BAD_CODE);
 }
 
-/* Leaves at least 56 bits. Those past `count` are the stream's too, so adding them again is safe. */
+/* Leaves at least 56 bits. Those past `count` are the stream's too, so adding them again is safe.
+ */
 static inline void refill(struct ws_huffman_bits *bits)
 {
     uint64_t word;
@@ -94,9 +95,10 @@ static inline struct ws_huffman_code take(j_decompress_ptr info, struct ws_huffm
 }
 
 /* Inlined once to keep the coefficients and once to step over them. */
-static inline __attribute__((always_inline)) void
-take_ac(j_decompress_ptr info, struct ws_huffman_bits *bits, const struct ws_huffman_table *table,
-        bool keep, JCOEF *block)
+static inline __attribute__((always_inline)) void take_ac(j_decompress_ptr info,
+                                                          struct ws_huffman_bits *bits,
+                                                          const struct ws_huffman_table *table,
+                                                          bool keep, JCOEF *block)
 {
     unsigned last = 0;
     struct ws_huffman_code code;
@@ -217,8 +219,8 @@ void ws_huffman_take_over(struct ws_huffman *huffman, j_decompress_ptr info, JDI
         const jpeg_component_info *component = info->cur_comp_info[info->MCU_membership[i]];
         int dc = component->dc_tbl_no, ac = component->ac_tbl_no;
         /* At an eighth, a block at full resolution becomes one pixel. */
-        bool flat = info->scale_denom == DCTSIZE &&
-                    component->h_samp_factor == info->max_h_samp_factor;
+        bool flat =
+            info->scale_denom == DCTSIZE && component->h_samp_factor == info->max_h_samp_factor;
         huffman->blocks[i] = (struct ws_huffman_block){
             .dc = built(&huffman->tables[0][dc], info->dc_huff_tbl_ptrs[dc]),
             .ac = built(&huffman->tables[1][ac], info->ac_huff_tbl_ptrs[ac]),

@@ -12,10 +12,13 @@
 
 #include <jpeglib.h>
 
-enum { WS_HUFFMAN_INDEX_BITS = 11, WS_HUFFMAN_WINDOW_BYTES = 12288 };
+enum {
+    WS_HUFFMAN_INDEX_BITS = 11,
+    WS_HUFFMAN_WINDOW_BYTES = 12288
+};
 
 struct ws_huffman_code {
-    uint8_t bits;    /* of the code and the value after it; 0 if the code is longer than the index */
+    uint8_t bits; /* of the code and the value after it; 0 if the code is longer than the index */
     uint8_t advance; /* through the block's coefficients */
     uint16_t mask;   /* of the value's bits */
 };
@@ -49,7 +52,7 @@ struct ws_huffman {
     uint8_t window[WS_HUFFMAN_WINDOW_BYTES]; /* coded data without its stuffed zeros */
 };
 
-/* Call it after jpeg_crop_scanline, with the `left` that gave, and before any row is read. The source
- * is in memory, and `client_data` points to a pointer to `huffman`, which needs no clearing. Faults
- * go to `error_exit`. Progressive and arithmetic files are left to libjpeg-turbo. */
+/* Call it after jpeg_crop_scanline, with the `left` that gave, and before any row is read. The
+ * source is in memory, and `client_data` points to a pointer to `huffman`, which needs no clearing.
+ * Faults go to `error_exit`. Progressive and arithmetic files are left to libjpeg-turbo. */
 void ws_huffman_take_over(struct ws_huffman *huffman, j_decompress_ptr info, JDIMENSION left);

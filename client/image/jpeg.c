@@ -181,7 +181,7 @@ static int read_region(struct jpeg *jpeg, const struct ws_image_request *request
 {
     struct jpeg_decompress_struct *info = &jpeg->info;
     struct ws_box crop = request->crop;
-    int reduction = ws_jpeg_reduction(request);
+    int reduction = jpeg->options->draft ? ws_jpeg_reduction(request) : 1;
     info->scale_num = 1;
     info->scale_denom = reduction;
     info->out_color_space = color_space(jpeg);

@@ -47,6 +47,7 @@ struct ws_image_options {
 
     int max_pixels;
     bool exif_orientation;
+    bool draft;  /* let a JPEG shrink while it is decoded */
     bool verify; /* decode to the end, even below the crop */
 
     enum ws_crop crop;

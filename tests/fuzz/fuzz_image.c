@@ -19,6 +19,7 @@ static struct ws_image_options options_for(uint64_t key)
         .channels = (const int[]){1, 3, 4}[key % 3],
         .max_pixels = 1 << 18,
         .exif_orientation = true,
+        .draft = true,
         .verify = key % 2,
         .crop = WS_CROP_RANDOM,
         .resize = true,

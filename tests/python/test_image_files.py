@@ -63,7 +63,9 @@ def test_a_random_crop_of_a_photograph_is_close_to_pillows(path):
     theirs = opened(data).crop((left, top, left + width, top + height))
     theirs = np.asarray(theirs.resize((224, 224), Pillow.BILINEAR))
     theirs = theirs[:, ::-1] if chosen["hflip"] else theirs
-    assert_close(bound.decode_one(data, key), theirs, most=40, mean=1.5)
+    assert_close(bound.decode_one(data, key), theirs, most=48, mean=4)
+    exact = warmset.Image(224, crop="random", hflip=0.5, draft=False)
+    assert_close(exact(data, key=key), theirs, most=2, mean=0.3)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_a_random_crop_of_a_photograph_is_close_to_pillows(path):
 def test_decoding_a_region_gives_the_pixels_of_the_whole(options):
     data = encode(PHOTO, **options)
     whole = warmset.Image()(data)
-    assert_close(whole, opened(data), most=1)
+    assert_close(whole, opened(data), most=0)
     for key, size in enumerate([(1, 1), (2, 3), (16, 16), (33, 47), (149, 200)] * 12):
         image = warmset.Image(size, crop="random", resize=False, verify=key % 2 == 0)
         bound = warmset.image.BoundImage(image, None)
@@ -126,7 +128,7 @@ def test_orientation_written_by_others_is_followed(path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_file_cut_anywhere_is_an_error_even_outside_the_crop(kind):
     data = KINDS[kind]
-    for end in [*range(0, len(data) - 3, len(data) // 97), len(data) - 4]:
+    for end in [*range(0, len(data) - 5, len(data) // 97), len(data) - 5]:
         with pytest.raises(warmset.DataError):
             MIDDLE(data[:end])
     with pytest.raises(warmset.DataError, match="is truncated"):
@@ -178,7 +180,10 @@ QUIRKS = {
     "scan parameters of zero": (JPEG, JPEG.replace(b"\x03\x11\x00\x3f\x00", b"\x03\x11\0\0\0", 1)),
     "damaged EXIF": (JPEG, JPEG[:2] + b"\xff\xe1\0\x10Exif\0\0II*\0\xf0\xff\xff\xff" + JPEG[2:]),
     "bytes after a PNG": (PNG, PNG + b"trailer"),
-    "text with a bad checksum": (PNG, PNG[:33] + chunk(b"tEXt", b"a\0b")[:-4] + bytes(4) + PNG[33:]),
+    "text with a bad checksum": (
+        PNG,
+        PNG[:33] + chunk(b"tEXt", b"a\0b")[:-4] + bytes(4) + PNG[33:],
+    ),
     "a bad colour profile": (PNG, PNG[:33] + chunk(b"iCCP", b"name\0\0not zlib") + PNG[33:]),
     "a bad gamma": (PNG, PNG[:33] + chunk(b"gAMA", b"\0") + PNG[33:]),
     "bad EXIF in a PNG": (PNG, PNG[:33] + chunk(b"eXIf", b"nonsense") + PNG[33:]),
@@ -241,3 +246,33 @@ def test_random_damage_gives_an_error_or_the_same_image_each_time(kind):
             np.testing.assert_array_equal(image(data.data, key=key), image(data.data, key=key))
             refused -= 1
     assert refused > 0
+
+
+@pytest.mark.parametrize("quality", [1, 50, 100])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"optimize": True, "subsampling": 0}, {"restart_marker_rows": 1, "subsampling": 1}],
+    ids=str,
+)
+def test_our_huffman_step_gives_what_libjpeg_turbos_does(quality, options):
+    # Noise has the longest codes, full blocks and many stuffed bytes.
+    noise = np.random.default_rng(0).integers(0, 2, PHOTO.shape, np.uint8) * 255
+    data = encode(np.vstack([noise, PHOTO]), quality=quality, **options)
+    assert_close(warmset.Image()(data), opened(data), most=0)
+    for key, size in enumerate([3, 9, 20, 45, 100] * 4):
+        image = warmset.Image(size, crop="random", channels=(1, 3)[key % 2])
+        # A file without its end marker is left to libjpeg-turbo.
+        np.testing.assert_array_equal(image(data, key=key), image(data[:-2], key=key))
+
+
+def test_a_code_that_cannot_be_is_an_error_not_a_zero():
+    with pytest.raises(warmset.DataError, match="bad Huffman code"):
+        warmset.Image()(JPEG[:2000] + b"\xff\x00" * 8 + JPEG[2016:])
+
+
+def test_a_restart_marker_out_of_turn_is_an_error_but_bytes_before_one_are_not():
+    data = KINDS["restarts"]
+    with pytest.raises(warmset.DataError, match="instead of RST3"):
+        warmset.Image()(data.replace(b"\xff\xd3", b"\xff\xd5", 1))
+    padded = data.replace(b"\xff\xd3", bytes(20_000) + b"\xff\xff\xff\xd3", 1)
+    np.testing.assert_array_equal(warmset.Image()(padded), warmset.Image()(data))

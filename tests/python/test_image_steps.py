@@ -28,7 +28,9 @@ def choices(image, size, keys):
     return [bound.choices(size, key) for key in keys]
 
 
-@pytest.mark.parametrize("size", [(61, 83), (1, 1), (7, 200), (30, 41), (61, 9), (150, 83), (60, 82)])
+@pytest.mark.parametrize(
+    "size", [(61, 83), (1, 1), (7, 200), (30, 41), (61, 9), (150, 83), (60, 82)]
+)
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_resizing_is_pillows_antialiased_bilinear(size, channels):
     planes = [Pillow.fromarray(NOISE[..., c]) for c in range(channels)]
@@ -36,7 +38,9 @@ def test_resizing_is_pillows_antialiased_bilinear(size, channels):
     assert_close(warmset.Image(size)(NOISE[..., :channels]), theirs, most=1)
 
 
-@pytest.mark.parametrize(("stored", "mode"), [("L", "RGB"), ("RGB", "L"), ("RGBA", "RGB"), ("L", "RGBA")])
+@pytest.mark.parametrize(
+    ("stored", "mode"), [("L", "RGB"), ("RGB", "L"), ("RGBA", "RGB"), ("L", "RGBA")]
+)
 def test_raw_pixels_keep_their_channels_or_convert_as_in_pillow(stored, mode):
     image = Pillow.fromarray(NOISE).convert(stored)
     assert_close(warmset.Image()(np.asarray(image)), image, most=0)
@@ -48,7 +52,9 @@ def test_a_centre_crop_keeps_the_aspect_and_may_skip_resizing():
     theirs = Pillow.fromarray(tall[24:136, 8:120]).resize((56, 56), Pillow.BILINEAR)
     assert_close(warmset.Image(56, crop="center", fraction=0.875)(tall), theirs, most=1)
     assert_close(warmset.Image((64, 128), crop="center")(tall), tall[48:112], most=0)
-    assert_close(warmset.Image((10, 20), crop="center", resize=False)(tall), tall[75:85, 54:74], most=0)
+    assert_close(
+        warmset.Image((10, 20), crop="center", resize=False)(tall), tall[75:85, 54:74], most=0
+    )
 
 
 def test_a_window_reaches_every_place_and_refuses_an_image_that_is_too_small():

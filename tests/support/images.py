@@ -1,9 +1,13 @@
 """Images for tests, written by Pillow, and how far two of them are apart."""
 
 import io
+import tarfile
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
+
+# Pillow writes an optimised JPEG in one piece, and guesses too little room for noise.
+ImageFile.MAXBLOCK = 1 << 20
 
 
 def picture(height, width, seed=0):
@@ -21,6 +25,16 @@ def encode(image, format="JPEG", **options):
     return out.getvalue()
 
 
+def write_tar(path, files):
+    """A WebDataset shard. `files` maps a row's number, which becomes its `cls`, to its `jpg`."""
+    with tarfile.open(path, "w") as archive:
+        for row, image in files.items():
+            for suffix, data in (("jpg", image), ("cls", b"%d" % row)):
+                member = tarfile.TarInfo(f"{row}.{suffix}")
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+
+
 def opened(data):
     return Image.open(io.BytesIO(data))
 
@@ -35,8 +49,8 @@ def difference(ours, theirs):
 
 def assert_close(ours, theirs, *, most, mean=None):
     largest, average = difference(ours, theirs)
-    assert largest <= most
-    assert average <= (most if mean is None else mean)
+    assert largest <= most, largest
+    assert average <= (most if mean is None else mean), average
 
 
 def small_files():

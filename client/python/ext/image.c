@@ -20,39 +20,69 @@ static int to_codec(PyObject *capsule, const struct ws_image_codec **out)
     return 0;
 }
 
-static bool parse_options(PyObject *args, PyObject *keywords, struct ws_image_options *to)
+#define FIELD(name) offsetof(struct ws_image_options, name)
+
+/* Each keyword is a tuple, or a lone value, of numbers that lie in a row from its field. */
+static const struct keyword {
+    const char *name;
+    size_t offset;
+    const char *types; /* i for an int or an enum, b for a bool, d for a double, f for a float */
+} KEYWORDS[] = {
+    {"size", FIELD(size), "ii"},
+    {"channels", FIELD(channels), "i"},
+    {"raw_size", FIELD(raw_size), "ii"},
+    {"raw_channels", FIELD(raw_channels), "i"},
+    {"max_pixels", FIELD(max_pixels), "i"},
+    {"exif_orientation", FIELD(exif_orientation), "b"},
+    {"draft", FIELD(draft), "b"},
+    {"verify", FIELD(verify), "b"},
+    {"crop", FIELD(crop), "i"},
+    {"resize", FIELD(resize), "b"},
+    {"fraction", FIELD(fraction), "d"},
+    {"scale", FIELD(scale), "dd"},
+    {"ratio", FIELD(ratio), "dd"},
+    {"hflip", FIELD(hflip), "d"},
+    {"vflip", FIELD(vflip), "d"},
+    {"rotate", FIELD(rotate), "dd"},
+    {"shear", FIELD(shear), "dd"},
+    {"zoom", FIELD(zoom), "dd"},
+    {"shift", FIELD(shift), "d"},
+    {"fill", FIELD(fill), "i"},
+    {"brightness", FIELD(brightness), "dd"},
+    {"contrast", FIELD(contrast), "dd"},
+    {"saturation", FIELD(saturation), "dd"},
+    {"sample", FIELD(sample), "i"},
+    {"planar", FIELD(planar), "b"},
+    {"gain", FIELD(gain), "ffff"},
+    {"bias", FIELD(bias), "ffff"},
+};
+
+static bool parse_keyword(PyObject *value, const char *types, uint8_t *field)
 {
-    static char *names[] = {"size",       "channels", "raw_shape", "max_pixels", "exif_orientation",
-                            "verify",     "crop",     "resize",    "fraction",   "scale",
-                            "ratio",      "hflip",    "vflip",     "rotate",     "shear",
-                            "zoom",       "shift",    "fill",      "brightness", "contrast",
-                            "saturation", "sample",   "planar",    "gain",       "bias",
-                            NULL};
-    int exif, verify, crop, resize, sample, planar;
-    if (!PyArg_ParseTupleAndKeywords(
-            args, keywords, "(ii)i(iii)ippipd(dd)(dd)dd(dd)(dd)(dd)di(dd)(dd)(dd)ip(ffff)(ffff)",
-            names, &to->size.height, &to->size.width, &to->channels, &to->raw_size.height,
-            &to->raw_size.width, &to->raw_channels, &to->max_pixels, &exif, &verify, &crop, &resize,
-            &to->fraction, &to->scale.low, &to->scale.high, &to->ratio.low, &to->ratio.high,
-            &to->hflip, &to->vflip, &to->rotate.low, &to->rotate.high, &to->shear.low,
-            &to->shear.high, &to->zoom.low, &to->zoom.high, &to->shift, &to->fill,
-            &to->brightness.low, &to->brightness.high, &to->contrast.low, &to->contrast.high,
-            &to->saturation.low, &to->saturation.high, &sample, &planar, to->gain, to->gain + 1,
-            to->gain + 2, to->gain + 3, to->bias, to->bias + 1, to->bias + 2, to->bias + 3))
-        return false;
-    to->exif_orientation = exif;
-    to->verify = verify;
-    to->crop = crop;
-    to->resize = resize;
-    to->sample = sample;
-    to->planar = planar;
+    size_t count = strlen(types), step = *types == 'd' ? sizeof(double) : sizeof(int);
+    if (count == 1)
+        return PyArg_Parse(value, types, field);
+    char format[8];
+    snprintf(format, sizeof format, "(%s)", types);
+    return PyArg_Parse(value, format, field, field + step, field + 2 * step, field + 3 * step);
+}
+
+static bool parse_options(PyObject *given, struct ws_image_options *options)
+{
+    for (const struct keyword *key = KEYWORDS; key < KEYWORDS + WS_COUNT_OF(KEYWORDS); key++) {
+        PyObject *value = PyMapping_GetItemString(given, key->name);
+        bool parsed = value && parse_keyword(value, key->types, (uint8_t *)options + key->offset);
+        Py_XDECREF(value);
+        if (!parsed)
+            return false;
+    }
     return true;
 }
 
-static PyObject *image_codec(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords)
+static PyObject *image_codec(PyObject *Py_UNUSED(module), PyObject *given)
 {
-    struct ws_image_options options;
-    if (!parse_options(args, keywords, &options))
+    struct ws_image_options options = {0};
+    if (!parse_options(given, &options))
         return NULL;
     struct ws_image_codec *image = malloc(sizeof *image);
     if (!image)
@@ -237,8 +267,7 @@ static PyObject *image_swap(PyObject *Py_UNUSED(module), PyObject *args)
 int ws_py_add_image(PyObject *module)
 {
     static PyMethodDef functions[] = {
-        {"image_codec", (PyCFunction)(void (*)(void))image_codec, METH_VARARGS | METH_KEYWORDS,
-         NULL},
+        {"image_codec", image_codec, METH_O, NULL},
         {"image_decode", image_decode, METH_VARARGS, NULL},
         {"image_choices", image_choices, METH_VARARGS, NULL},
         {"image_mix", image_mix, METH_VARARGS, NULL},

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 IMAGE_MAX_SIDE: int
 IMAGE_MAX_PIXELS: int
 
-def image_codec(**options: Any) -> object:
+def image_codec(options: dict[str, Any], /) -> object:
     """A capsule. Takes every field of `struct ws_image_options`."""
 
 def image_decode(codec: object, data: Any, key: int, /) -> NDArray[Any]:

@@ -105,8 +105,8 @@ class Blend(ABC):
             wrong = ~((numbers >= 0) & (numbers < self.classes) & (numbers == numbers.round()))
             if wrong.any():
                 raise DataError(
-                    f"Column {self.label!r} holds {numbers[wrong][0]:g}, but classes={self.classes} "
-                    f"allows the whole numbers from 0 to {self.classes - 1}."
+                    f"Column {self.label!r} holds {numbers[wrong][0]:g}, but "
+                    f"classes={self.classes} allows the whole numbers from 0 to {self.classes - 1}."
                 )
             labels = np.zeros((len(given), self.classes), np.float32)
             labels[real, numbers.astype(np.intp)] = 1

@@ -43,6 +43,7 @@ class Image:
         size: (height, width) of the output, or one number for a square. None keeps each image's.
         channels: 1, 3 or 4. The default is RGB for files, and what is stored for raw pixels.
         exif_orientation: turn the image upright first. Off, as in Pillow, torchvision and tf.io.
+        draft: let a JPEG shrink while it is decoded, if the crop stays as large as the output.
         verify: decode each JPEG to its end, to find damage below the crop too.
         max_pixels: a larger image is refused before memory is taken.
         crop: None stretches the whole image; "center" takes the largest centred box of the
@@ -67,6 +68,7 @@ class Image:
     _: KW_ONLY
     channels: int | None = None
     exif_orientation: bool = False
+    draft: bool = True
     verify: bool = False
     max_pixels: int = 2**27
     crop: Literal["center", "random"] | None = None
@@ -156,8 +158,9 @@ class BoundImage:
         if raw_shape:
             options["size"] = _size_for_raw(image, options["size"], raw_shape)
         options |= _levels(image, channels)
-        options |= {"channels": channels, "raw_shape": raw_shape or (0, 0, 0)}
-        self._capsule = _native.image_codec(**options)
+        raw = raw_shape or (0, 0, 0)
+        options |= {"channels": channels, "raw_size": raw[:2], "raw_channels": raw[2]}
+        self._capsule = _native.image_codec(options)
 
         height, width = options["size"]
         shape = (channels, height, width) if options["planar"] else (height, width, channels)
@@ -300,6 +303,7 @@ def _codec_options(image: Image) -> dict[str, Any]:
         "size": (0, 0) if image.size is None else _size(image.size),
         "channels": channels,
         "exif_orientation": checks.flag("exif_orientation", image.exif_orientation),
+        "draft": checks.flag("draft", image.draft),
         "verify": checks.flag("verify", image.verify),
         "max_pixels": checks.whole("max_pixels", image.max_pixels, 1, _native.IMAGE_MAX_PIXELS),
         "hflip": checks.probability("hflip", image.hflip),
