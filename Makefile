@@ -102,7 +102,7 @@ bench: ## measure warmset beside its peers; QUICK=1 takes minutes, ONLY= names w
 	PYTHONPATH=$(OUT)/python:tools $(VENV_PYTHON) -m bench \
 		$(if $(QUICK),--quick) $(if $(ONLY),--only $(ONLY))
 
-wheel: VENV := build/wheel/venv$(subst /,-,-$(PYTHON))
+wheel: VENV = build/wheel/venv$(word 2,$(shell $(PYTHON) -V 2>/dev/null))
 wheel: ## a self-contained manylinux wheel in build/dist, for PYTHON=python3
 	@$(SETUP) build python wheel
 	$(VENV_PYTHON) tools/packaging/make_wheel.py build/dist
