@@ -62,12 +62,15 @@ def load(
         decode: Decoders such as `warmset.Image` by column, to store the decoded rows.
         partition: Load only this host's share of the shards.
         storage_options: Settings for the bucket's client, as obstore names them.
-        on_error: "skip" leaves out a shard that cannot be read, with a warning.
+        on_error: "skip" leaves out a shard that cannot be read, with a warning. With `decode`,
+            "mask" stores zeros for a bad image, and False in the column `NAME.valid`.
         reload: Read the files even if they seem unchanged.
         progress: Whether to draw a bar. By default, in a terminal or a notebook.
     """
-    if on_error not in ("raise", "skip"):
-        raise UsageError(f"on_error= must be 'raise' or 'skip', not {on_error!r}.")
+    if on_error not in ("raise", "skip") and not (on_error == "mask" and decode):
+        raise UsageError(
+            f"on_error= must be 'raise' or 'skip', or 'mask' with decode=, not {on_error!r}."
+        )
     if reader is not None:
         _check_function("reader=", reader, version)
     elif processes:
@@ -96,7 +99,7 @@ def load(
         processes=processes,
         decode=dict(decode or {}),
         storage_options=dict(storage_options or {}),
-        skips=on_error == "skip",
+        on_error=on_error,
         reload=bool(reload),
         progress=progress,
     )

@@ -153,6 +153,11 @@ def join(name: str, parts: list[Flat]) -> Flat:
 
 def like(column: Flat, model: Flat) -> Flat:
     """Gives `column` the type of `model` as far as that changes no value."""
+    if column.depth < model.depth and len(column.values) and is_all_none(column):
+        count = len(column.values)  # of None that stand for lists
+        valid = {**column.valid, column.depth: np.zeros(count, bool)}
+        lengths = (*column.lengths, np.zeros(count, np.int64))
+        column = Flat(column.dtype, column.values[:0], lengths, UNTYPED, valid)
     if column.flags & UNTYPED and column.depth <= model.depth:
         empty = (np.zeros(0, np.int64),) * (len(model.lengths) - len(column.lengths))
         values = np.empty((0, *model.shape), model.values.dtype)

@@ -134,8 +134,8 @@ class Object(File):
 
         return stored(), encoded, ranged
 
-    def stream(self, first_bytes: int = PART_BYTES) -> IO[bytes]:
-        parts, encoded, _ = self._open(first_bytes)
+    def stream(self, first_bytes: int | None = None) -> IO[bytes]:
+        parts, encoded, _ = self._open(first_bytes or PART_BYTES)
         return io.BufferedReader(_Parts(_inflated(parts) if encoded else parts))
 
     def head(self) -> bytes:

@@ -44,7 +44,7 @@ class Source:
     processes: bool
     decode: dict[str, Any]
     storage_options: dict[str, Any]
-    skips: bool
+    on_error: str
     reload: bool
     progress: bool | None
     only: list[str] | None = None  # of the shards that `paths` gives
@@ -115,7 +115,8 @@ class Source:
             "features": self.features,
             "classes": self.classes,
             "split": self.split,
-            "on_error": "skip" if self.skips else None,
+            "on_error": "skip" if self.on_error == "skip" else None,
+            "masks": self.on_error == "mask" or None,
             "only": self.only and [encode_path(path) for path in self.only],
             "group_by": self.group_by,
             "csv": self.csv,

@@ -32,6 +32,7 @@ def load_staged(feed: Feed, source: Source, files: list[File]) -> None:
         labels=None,
         group_by=source.group_by if source.decode else None,
         decode={},
+        on_error="skip" if feed.skips else "raise",
         progress=False,
         temporary=True,
     )
@@ -57,7 +58,9 @@ def _stages(files: list[File]) -> Iterator[list[File]]:
 
 def _jobs(dataset: Dataset, source: Source, shaping: Shaping) -> Iterator[Job]:
     # One stream keeps the decoders busy across small shards, but it cannot go on past an error.
-    rows = None if source.skips or not source.decode else _Rows(_decoded(dataset, source))
+    rows = (
+        None if source.on_error == "skip" or not source.decode else _Rows(_decoded(dataset, source))
+    )
     for index, shard in enumerate(dataset.shards):
         if rows is not None:
             chunks = rows.take(shard.rows)
@@ -80,7 +83,8 @@ def _fail(reason: str, slot: Slot) -> None:
 def _decoded(dataset: Dataset, source: Source) -> Iterator[Chunk]:
     from ..image.bulk import decode_columns
 
-    for batch in decode_columns(dataset, source.decode, "raise"):
+    on_error = "mask" if source.on_error == "mask" else "raise"
+    for batch in decode_columns(dataset, source.decode, on_error):
         yield values.chunk_of(batch, None)
 
 

@@ -1,0 +1,86 @@
+"""`python -m warmset`, and the C command's hand-over to it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import warmset
+from support import server
+from support.bucket import Bucket
+from support.columns import lists, types
+
+PYTHON = [sys.executable, "-m", "warmset"]
+NATIVE = [Path(warmset.__file__).parent / "bin" / "warmset"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    np.savez(tmp_path / "a.npz", id=np.arange(3))
+    (tmp_path / "a.csv").write_text("id,x\n0,1\n0,2\n1,3\n")
+    (tmp_path / "labels.csv").write_text("key;y\n0;5\n1;6\n2;7\n")
+
+    def run(command, line):
+        env = {**os.environ, "WARMSET_PYTHON": sys.executable}
+        words = [*command, *line.split()]
+        return subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    return run
+
+
+def test_both_commands_load_a_plain_file_as_the_same_dataset(run):
+    assert re.fullmatch(
+        r"a: 3 rows, .*B, loaded in [\d.]+ s\n", run(PYTHON, "load a.npz --name a").stdout
+    )
+    for command in (NATIVE, PYTHON):
+        assert re.fullmatch(
+            r"a: 3 rows, .*B, already warm\n", run(command, "load --name=a a.npz").stdout
+        )
+    assert "3" in run(PYTHON, "info a").stdout
+    assert "--columns" in run(PYTHON, "load --help").stdout
+
+
+@pytest.mark.parametrize("command", [NATIVE, PYTHON], ids=["native", "python"])
+def test_flags_reach_a_source_that_needs_python(run, command):
+    line = "load a.csv --name t --group-by id --labels labels.csv --label-key id=key --json"
+    report = json.loads(run(command, f"{line} --features x=int8 --columns x,y").stdout)
+    assert (report["name"], report["rows"], report["warm"]) == ("t", 2, False)
+    ds = warmset.attach("t")
+    assert (lists(ds)["x"], lists(ds)["y"], types(ds)["x"]) == ([[1, 2], [3]], [5, 6], "int8[*]")
+    assert "3 rows" in run(command, "load a.csv").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("load missing.parquet", 1, "missing.parquet"),
+        ("load", 2, "PATH"),
+        ("load a.csv --colour", 2, "--colour"),
+        ("load a.csv --features x", 2, "name=kind"),
+        ("load a.csv --dtype nonsense", 2, "not a dtype"),
+    ],
+)
+def test_failures_exit_with_one_message(run, line, status, message):
+    done = run(PYTHON, line)
+    assert (done.returncode, done.stdout) == (status, "")
+    assert done.stderr.startswith("warmset: ")
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_detached_load_goes_on_after_the_command_returns(run):
+    returned = threading.Event()
+    with Bucket() as bucket:
+        bucket.put("a.txt", b"one\ntwo\n")
+        bucket.fault = lambda method, key: None if method == "HEAD" or returned.wait(30) else 403
+        assert run(PYTHON, f"load {bucket.url}/data/a.txt --name late --detach").returncode == 0
+        assert not warmset.datasets()
+        returned.set()
+        assert server.wait_until(warmset.datasets)[0].rows == 2
+    assert run(PYTHON, "load missing.csv --detach").returncode == 1

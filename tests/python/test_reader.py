@@ -1,0 +1,280 @@
+"""`load` itself, and `load(reader=)`."""
+
+import fcntl
+import io
+import os
+import pty
+import re
+import select
+import signal
+import struct
+import subprocess
+import sys
+import termios
+import threading
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+import warmset
+from support import server
+from support.columns import lists, types
+
+
+@pytest.fixture
+def shards(tmp_path):
+    """Shard n holds n ids."""
+    for number in range(12):
+        start = number * (number - 1) // 2
+        np.save(tmp_path / f"{number}.npy", np.arange(start, start + number))
+    return tmp_path
+
+
+def ids(path):
+    return {"id": np.load(path)}
+
+
+@pytest.mark.parametrize("options", [{"workers": 1}, {"workers": 5}, {"processes": True}])
+def test_a_lambda_reads_each_file_and_the_shard_table_is_kept(shards, options):
+    scale = 2
+    ds = warmset.load(shards, reader=lambda p: {"x": np.load(p) * scale}, version=1, **options)
+    assert ds["x"].tolist() == list(range(0, 132, 2))
+    assert [(Path(s.path).name, s.rows) for s in ds.shards] == [(f"{n}.npy", n) for n in range(12)]
+
+
+def test_files_are_read_at_the_same_time_and_rows_stay_in_order(shards):
+    together = threading.Barrier(4)
+
+    def read(path):
+        together.wait(30)
+        return ids(path)
+
+    assert warmset.load(shards, reader=read, version=1, workers=4)["id"].tolist() == list(range(66))
+
+
+def test_many_more_shards_than_the_server_takes_at_once(tmp_path):
+    for number in range(300):
+        (tmp_path / str(number)).touch()
+    ds = warmset.load(tmp_path, reader=lambda p: {"n": [int(Path(p).name)]}, version=1, workers=99)
+    assert ds["n"].tolist() == list(range(300))
+
+
+def test_processes_are_other_processes_and_end_with_the_load(shards):
+    ds = warmset.load(shards, reader=lambda p: {"pid": [os.getpid()]}, version=1, processes=True)
+    pids = set(ds["pid"].tolist())
+    assert os.getpid() not in pids
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)
+
+
+def test_a_process_that_dies_or_cannot_start_is_explained(shards):
+    with pytest.raises(warmset.Error, match=r"\.npy: the process .* status 3"):
+        warmset.load(shards, reader=lambda p: os._exit(3), version=1, processes=True)
+    lock = threading.Lock()
+    with pytest.raises(warmset.UsageError, match="cannot be sent"):
+        warmset.load(shards, reader=lambda p: lock, version=1, processes=True)
+
+
+def test_a_reader_runs_again_only_for_a_new_version_or_a_changed_file(shards):
+    calls = []
+
+    def read(path):
+        calls.append(path)
+        return ids(path)
+
+    def count(version):
+        warmset.load(shards, reader=read, version=version).close()
+        return len(calls)
+
+    assert [count(1), count(1), count(2)] == [12, 12, 24]
+    np.save(shards / "3.npy", np.arange(3))
+    assert count(2) == 36
+    server.wait_until(lambda: len(warmset.datasets()) == 1)
+
+
+def test_an_edited_reader_warns_until_the_version_changes(shards):
+    warmset.load(shards, reader=lambda p: {"x": [1]}, version=1).close()
+    with pytest.warns(warmset.Warning, match="old rows"):
+        assert warmset.load(shards, reader=lambda p: {"x": [2]}, version=1)["x"].sum() == 12
+    assert warmset.load(shards, reader=lambda p: {"x": [2]}, version=2)["x"].sum() == 24
+    server.wait_until(lambda: len(warmset.datasets()) == 1)
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_a_reader_that_fails_halfway_names_the_file_or_skips_it_whole(shards, processes):
+    def read(path):
+        yield {
+            "id": np.load(path),
+            "note": [None if path.endswith("7.npy") else "a"] * len(np.load(path)),
+        }
+        if path.endswith("5.npy"):
+            raise KeyError("torn")
+
+    options = {"reader": read, "version": 1, "processes": processes, "features": {"note": "text"}}
+    with pytest.raises(warmset.DataError, match=r"5\.npy: reader= raised KeyError: 'torn'"):
+        warmset.load(shards, **options)
+    assert not warmset.datasets()
+    for _ in ("cold", "warm"):
+        with pytest.warns(warmset.Warning, match=r"5\.npy.*torn"):
+            ds = warmset.load(shards, on_error="skip", **options)
+    assert ds["id"].tolist() == [*range(10), *range(15, 66)]
+    assert ds["id"][~ds["note.valid"]].tolist() == list(range(21, 28))
+
+
+def test_a_file_that_changes_while_it_is_read_fails_the_load(shards):
+    def read(path):
+        np.save(shards / "1.npy", np.arange(9)) if path.endswith("11.npy") else None
+        return ids(path)
+
+    with pytest.raises(warmset.ChangedError, match=r"1\.npy"):
+        warmset.load(shards, reader=read, version=1, workers=1)
+
+
+def test_shards_that_disagree_name_both_types(shards):
+    def read(path):
+        return {"x": np.load(path).astype("f4" if path.endswith("9.npy") else "f2")}
+
+    with pytest.raises(warmset.SchemaError, match=r"(?s)9\.npy.*float32|float32.*9\.npy"):
+        warmset.load(shards, reader=read, version=1)
+
+
+def test_columns_that_are_not_asked_for_are_not_converted(shards):
+    ds = warmset.load(shards, reader=lambda p: {**ids(p), "odd": object()}, version=1, columns="id")
+    assert list(ds.columns) == ["id"]
+
+
+def test_a_reader_can_make_one_row_of_each_file(shards):
+    def read(path):
+        frames = np.load(path)
+        return {"frames": np.stack([frames, -frames], 1), "name": Path(path).stem, "n": len(frames)}
+
+    ds = warmset.load(shards, reader=read, version=1, group_by="file")
+    assert types(ds) == {"frames": "int64[*,2]", "name": "text", "n": "int64"}
+    assert lists(ds)["frames"][:3] == [[], [[0, 0]], [[1, -1], [2, -2]]]
+    assert lists(ds)["name"] == [str(n) for n in ds["n"]] == [str(n) for n in range(12)]
+
+
+def test_ctrl_c_ends_the_wait_for_a_reader_that_never_returns(shards):
+    program = (
+        "import os, sys, time, warmset\n"
+        "stuck = lambda path: [os.write(1, b'.'), time.sleep(300)]\n"
+        "try: warmset.load(sys.argv[1], reader=stuck, version=1, workers=2)\n"
+        "except KeyboardInterrupt: sys.exit(7)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, shards], stdout=subprocess.PIPE) as child:
+        assert child.stdout.read(2) == b".."
+        child.send_signal(signal.SIGINT)
+        assert child.wait(30) == 7
+    assert not warmset.datasets()
+
+
+def test_a_terminal_shows_bytes_rate_and_time_left(shards):
+    program = (
+        "import sys, warmset\n"
+        "waits = lambda path: {'x': [len(path.endswith('11.npy') * 'a' and sys.stdin.read())]}\n"
+        "warmset.load(sys.argv[1], reader=waits, version=1, workers=2, name='a\\x1b[2Jb')"
+    )
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+    command = [sys.executable, "-c", program, shards]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=theirs):
+        shown = b""
+        while b"B/s" not in shown and select.select([ours], [], [], 30)[0]:
+            shown += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    assert re.search(rb"a\\x1b\[2Jb: +\d+%.*[\d.]+k?/[\d.]+k \[.*<.*B/s", shown)
+
+
+def test_a_log_gets_a_bar_only_on_request(shards, capsys):
+    warmset.load(shards)
+    assert capsys.readouterr().err == ""
+    warmset.load(shards, reload=True, progress=True)
+    assert "100%" in capsys.readouterr().err
+
+
+def test_a_warm_table_is_attached_without_importing_its_reader(tmp_path):
+    pq.write_table(pa.table({"id": [1, 2]}), tmp_path / "a.parquet")
+    (tmp_path / "labels.csv").write_text("id,y\n1,5\n2,6\n")
+    warmset.load(tmp_path / "a.parquet", labels=tmp_path / "labels.csv").close()
+    program = (
+        "import sys, warmset\n"
+        "print(warmset.load('a.parquet', labels='./labels.csv')['y'])\n"
+        "print([name for name in ('pyarrow', 'tqdm', 'obstore') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"[5 6]\n[]\n"
+
+
+@pytest.mark.parametrize(
+    ("paths", "options", "message"),
+    [
+        ([], {}, "empty"),
+        ("", {}, "not a path"),
+        ({"x": [1]}, {}, "warmset.put"),
+        (["a.npy", "gs://data/b.npy"], {}, "mix URLs"),
+        ("a", {"on_error": "ignore"}, "'raise' or 'skip'"),
+        ("a", {"columns": []}, "one or more names"),
+        ("a", {"reader": ids}, "version="),
+        ("a", {"reader": "ids", "version": 1}, "must be a function"),
+        ("a", {"version": object()}, "must be JSON"),
+        ("a", {"workers": 0}, "from 1 up"),
+        ("a", {"features": {"x": ("float32", "wide")}}, "must hold sizes"),
+        ("a", {"features": {"x": {"type": "int8"}}}, "keys dtype"),
+        ("a", {"label_key": "id"}, "needs labels="),
+    ],
+)
+def test_wrong_arguments_are_refused_before_a_server_starts(paths, options, message, socket_path):
+    with pytest.raises(warmset.UsageError, match=message):
+        warmset.load(paths, **options)
+    assert server.pid_of(socket_path) is None
+
+
+def png(shade):
+    data = io.BytesIO()
+    Image.new("RGB", (6, 4), (shade,) * 3).save(data, "PNG")
+    return data.getvalue()
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    monkeypatch.setattr("warmset.sources.staging._STAGE_BYTES", 200)  # two or three files
+    for shade in range(8):
+        folder = tmp_path / ("cat" if shade < 5 else "dog")
+        folder.mkdir(exist_ok=True)
+        (folder / f"{shade}.png").write_bytes(png(shade))
+    return tmp_path
+
+
+def test_decoding_in_stages_keeps_labels_classes_and_shards(photos):
+    plain = warmset.load(photos)
+    ds = warmset.load(photos, decode={"image": warmset.Image((2, 2))})
+    assert ds["image"].shape == (8, 2, 2, 3)
+    assert ds["image"][:, 0, 0, 0].tolist() == list(range(8))
+    assert ds["label"].tolist() == [0] * 5 + [1] * 3
+    assert (list(ds.classes), list(ds.shards)) == (["cat", "dog"], list(plain.shards))
+    assert warmset.load(photos, decode={"image": warmset.Image((3, 3))})["image"].shape[1] == 3
+    server.wait_until(lambda: len(warmset.datasets()) == 3)
+
+
+def test_an_image_that_cannot_be_decoded_fails_the_load_or_is_left_out(photos):
+    (photos / "cat" / "3.png").write_bytes(png(3)[:50])
+    decode = {"image": warmset.Image((2, 2))}
+    with pytest.raises(warmset.DataError, match=r"3\.png"):
+        warmset.load(photos, decode=decode)
+    with pytest.warns(warmset.Warning, match=r"3\.png"):
+        ds = warmset.load(photos, decode=decode, on_error="skip")
+    assert ds["image"][:, 0, 0, 0].tolist() == [0, 1, 2, 4, 5, 6, 7]
+    ds = warmset.load(photos, decode=decode, on_error="mask", columns="image")
+    assert ds["image"][:, 0, 0, 0].tolist() == [0, 1, 2, 0, 4, 5, 6, 7]
+    assert np.flatnonzero(~ds["image.valid"]).tolist() == [3]
+
+
+def test_images_in_a_table_are_decoded_too(tmp_path):
+    images = [{"bytes": png(shade), "path": None} for shade in range(3)]
+    pq.write_table(pa.table({"image": images, "n": [1, None, 3]}), tmp_path / "a.parquet")
+    ds = warmset.load(tmp_path, decode={"image.bytes": warmset.Image()})
+    assert ds["image.bytes"][:, 3, 5, 2].tolist() == [0, 1, 2]
+    assert ds["n.valid"].tolist() == [True, False, True]
