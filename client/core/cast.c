@@ -79,9 +79,20 @@ static float from_bfloat(uint16_t bfloat)
     return (union word){.bits = (uint32_t)bfloat << 16}.value;
 }
 
-static uint16_t to_bfloat(float value)
+/* Drops the bits of `mask`, but sets the next one if any was set. A later, coarser rounding then
+ * gives what one rounding of the exact value would. */
+static uint64_t round_to_odd(uint64_t bits, uint64_t mask)
 {
-    uint32_t bits = (union word){.value = value}.bits;
+    return (bits | ((bits & mask) + mask)) & ~mask;
+}
+
+static uint16_t to_bfloat(double value)
+{
+    uint64_t wide;
+    memcpy(&wide, &value, sizeof wide);
+    wide = round_to_odd(wide, WS_BFLOAT_ODD_MASK);
+    memcpy(&value, &wide, sizeof value);
+    uint32_t bits = (union word){.value = (float)value}.bits;
     if (isnan(value))
         return (uint16_t)((bits >> 16 & 0x8000) | 0x7fc0);
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
@@ -136,15 +147,15 @@ static void widen_floats(enum ws_scalar from, const void *in, double *out, size_
     }
 }
 
-/* Straight to the target's precision: through a double, an int64 would be rounded twice. */
 static void integers_to_doubles(const struct ws_cast *cast, const int64_t *in, double *out,
                                 size_t count)
 {
-    bool is_unsigned = cast->from == WS_SCALAR_UINT64;
-    if (cast->to == WS_SCALAR_FLOAT64) {
-        CONVERT(int64_t, double, is_unsigned ? (double)(uint64_t)x : (double)x);
-    } else {
-        CONVERT(int64_t, double, is_unsigned ? (float)(uint64_t)x : (float)x);
+    for (size_t i = 0; i < count; i++) {
+        bool negative = in[i] < 0 && cast->from != WS_SCALAR_UINT64;
+        uint64_t size = negative ? -(uint64_t)in[i] : (uint64_t)in[i];
+        if (size >> 53 && cast->to != WS_SCALAR_FLOAT64)
+            size = round_to_odd(size, 0x7ff);
+        out[i] = negative ? -(double)size : (double)size;
     }
 }
 
@@ -162,7 +173,7 @@ static void narrow_floats(enum ws_scalar to, const double *in, void *out, size_t
     if (to == WS_SCALAR_FLOAT16) {
         CONVERT(double, uint16_t, to_half(x));
     } else if (to == WS_SCALAR_BFLOAT16) {
-        CONVERT(double, uint16_t, to_bfloat((float)x)); /* ml_dtypes goes through a float too */
+        CONVERT(double, uint16_t, to_bfloat(x));
     } else if (to == WS_SCALAR_FLOAT32) {
         CONVERT(double, float, x);
     } else {

@@ -29,6 +29,10 @@ enum {
     WS_CAST_LANES = 8
 };
 
+/* The bits of a double that are folded into one before it becomes a bfloat16 by way of a float.
+ * What is left fits a float exactly, subnormals included, so there is only one rounding. */
+#define WS_BFLOAT_ODD_MASK 0xffffffffffULL
+
 /* Converts a multiple of WS_CAST_LANES items. False if one does not fit an integer target. */
 typedef bool ws_cast_fn(const void *in, void *out, size_t count);
 

@@ -68,6 +68,24 @@ INLINE bool convert(enum ws_scalar from, enum ws_scalar to, const void *in, void
     return true;
 }
 
+INLINE __m128 load_rounded_to_odd(const double *in)
+{
+    const __m256i mask = _mm256_set1_epi64x(WS_BFLOAT_ODD_MASK);
+    __m256i bits = _mm256_loadu_si256((const void *)in);
+    bits = _mm256_or_si256(bits, _mm256_add_epi64(_mm256_and_si256(bits, mask), mask));
+    return _mm256_cvtpd_ps(_mm256_castsi256_pd(_mm256_andnot_si256(mask, bits)));
+}
+
+static bool float64_to_bfloat16(const void *in, void *out, size_t count)
+{
+    for (size_t i = 0; i < count; i += WS_CAST_LANES) {
+        __m256 values = _mm256_set_m128(load_rounded_to_odd((const double *)in + i + 4),
+                                        load_rounded_to_odd((const double *)in + i));
+        _mm_storeu_si128((void *)((uint16_t *)out + i), to_bfloats(values));
+    }
+    return true;
+}
+
 static bool int64_to_int32(const void *in, void *out, size_t count)
 {
     const __m256i bias = _mm256_set1_epi64x((int64_t)1 << 31);
@@ -107,7 +125,6 @@ KERNEL(float16_to_float32, WS_SCALAR_FLOAT16, WS_SCALAR_FLOAT32)
 KERNEL(bfloat16_to_float32, WS_SCALAR_BFLOAT16, WS_SCALAR_FLOAT32)
 KERNEL(float32_to_float16, WS_SCALAR_FLOAT32, WS_SCALAR_FLOAT16)
 KERNEL(float32_to_bfloat16, WS_SCALAR_FLOAT32, WS_SCALAR_BFLOAT16)
-KERNEL(float64_to_bfloat16, WS_SCALAR_FLOAT64, WS_SCALAR_BFLOAT16)
 KERNEL(float64_to_float32, WS_SCALAR_FLOAT64, WS_SCALAR_FLOAT32)
 
 ws_cast_fn *ws_cast_kernel_avx2(enum ws_scalar from, enum ws_scalar to)
