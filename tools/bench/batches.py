@@ -1,0 +1,182 @@
+"""The steady rate of shuffled batches, beside array indexing and a bare loop."""
+
+import ctypes
+import time
+
+import numpy as np
+
+import warmset
+from bench import icecube, memory
+from bench.harness import CORES, Contender, forever, loops, rate
+from bench.icecube import BATCH
+
+TAKE, SELECT = "np.take into a reused buffer", "torch.index_select into a reused buffer"
+BARE, BARE_ONE = "limit: bare C gather", "limit: bare C gather, one thread"
+ONE, TWO = "warmset, one thread", "warmset, two threads"
+BARE_TWO = "limit: bare C gather, two threads"
+
+
+def small_rows(gigabytes):
+    return np.arange(int(gigabytes * 1e9) // 64 * 8, dtype=np.int64).reshape(-1, 8)
+
+
+def stream_rate(ds, size, seconds, **options):
+    return rate(iter(ds.batches(size, seed=0, epochs=None, **options)), size, seconds) / 1e6
+
+
+def half_rate_consumer(ds, peak, seconds):
+    """The share of its time that a consumer waits, and the CPU used while it asks for nothing."""
+    batches, period = ds.batches(BATCH, seed=0, epochs=None), 2 * BATCH / (peak * 1e6)
+    stream = iter(batches)
+    for _ in range(20):
+        next(stream)
+    before = batches.stats()
+    # A step on an accelerator leaves the host's cores free, as a sleep does. Without this, the
+    # kernel would make each sleep 50 microseconds longer.
+    ctypes.CDLL(None).prctl(29, 1)
+    for _ in range(int(seconds / period)):
+        next(stream)
+        time.sleep(period)
+    after = batches.stats()
+    waited = (after.waited_seconds - before.waited_seconds) / (after.seconds - before.seconds)
+    time.sleep(0.05)
+    began = time.process_time()
+    time.sleep(0.1)
+    return 100 * waited, 1000 * (time.process_time() - began)
+
+
+def with_warmset(paths, facts, seconds):
+    ds, before = warmset.load(paths), memory.private()
+    stream = iter(ds.batches(BATCH, seed=0, epochs=3))
+    held = max(memory.private() for _ in stream) - before
+    ids = [icecube.ids_of(batch["x"], batch["y"]) for batch in ds.batches(BATCH, seed=0)]
+    assert np.array_equal(np.sort(np.concatenate(ids)), np.arange(facts["rows"]))
+    while True:
+        peak = stream_rate(ds, BATCH, seconds)
+        waited, idle = half_rate_consumer(ds, peak, seconds)
+        yield {
+            "warmset": peak,
+            ONE: stream_rate(ds, BATCH, seconds, threads=1),
+            TWO: stream_rate(ds, BATCH, seconds, threads=2),
+            "warmset, cast to bfloat16": stream_rate(ds, BATCH, seconds, cast={"x": "bfloat16"}),
+            ("32", "warmset"): stream_rate(ds, 32, seconds),
+            ("consumer", "time waited at half the peak rate"): waited,
+            ("consumer", "CPU used while it takes nothing"): idle,
+            ("private", "warmset"): held / 1e6,
+        }
+
+
+def on_small_pages(paths, seconds):
+    ds = warmset.load(paths)
+    for batch in ds.batches(BATCH, seed=0):
+        icecube.ids_of(batch["x"], batch["y"])
+    while True:
+        yield {"warmset without huge pages": stream_rate(ds, BATCH, seconds)}
+
+
+def with_warmset_small_rows(gigabytes, seconds):
+    ds = warmset.put("small", {"x": small_rows(gigabytes)})
+    batch = ds.batches(BATCH, seed=0, columns=["x", "_row"]).peek()
+    assert np.array_equal(batch["x"], 8 * batch["_row"][:, None] + np.arange(8))
+    while True:
+        yield {"warmset": stream_rate(ds, BATCH, seconds)}
+
+
+def bare_gather(x, order):
+    """Returns a function of the thread count, at the prefetch distance that is best here."""
+    gather = loops("loops").gather_rows
+    size, pointer = ctypes.c_size_t, ctypes.c_void_p
+    gather.argtypes = [pointer, size, pointer, size, pointer, size, size, ctypes.c_int]
+    gather.restype = ctypes.c_double
+    rows = order[: min(len(order), 2**31 // x[0].nbytes) // BATCH * BATCH]
+    out = np.zeros((max(CORES, 2), BATCH, *x.shape[1:]), x.dtype)
+
+    def run(threads, distance):
+        layout = x.ctypes.data, x[0].nbytes, rows.ctypes.data, len(rows), out.ctypes.data
+        return len(rows) / 1e6 / gather(*layout, BATCH, distance, threads)
+
+    distance = max([0, 1, 2, 4, 8, 16, 32, 64], key=lambda distance: run(CORES, distance))
+    run(1, distance)
+    assert out[0].tobytes() == x[rows[-BATCH:]].tobytes()
+    return lambda threads: np.median([run(threads, distance) for _ in range(3)])
+
+
+def indexing(columns, seconds):
+    """The peers get their permutation for free, and gather into buffers that stay in cache."""
+    import torch
+
+    order = np.random.default_rng(0).permutation(len(columns[0]))
+    pieces = order[: len(order) // BATCH * BATCH].reshape(-1, BATCH)
+    flat = [column.reshape(len(column), -1) for column in columns]
+    pairs = [(column, np.empty_like(column[:BATCH])) for column in flat]
+    tensors = [tuple(map(torch.from_numpy, pair)) for pair in pairs]
+    streams = {
+        TAKE: ([np.take(a, i, 0, out, "clip") for a, out in pairs] for i in forever(pieces)),
+        SELECT: (
+            [torch.index_select(a, 0, i, out=out) for a, out in tensors]
+            for i in forever(torch.from_numpy(pieces))
+        ),
+    }
+    for stream in streams.values():
+        assert np.array_equal(next(stream)[0], flat[0][pieces[0]])
+    small = ([column[i] for column in columns] for i in forever(pieces.reshape(-1, 32)))
+    bare = bare_gather(columns[0], order)
+    while True:
+        figures = {BARE: bare(CORES), BARE_ONE: bare(1), ("scaling", BARE_TWO): bare(2)}
+        figures["32", "NumPy indexing"] = rate(small, 32, seconds) / 1e6
+        yield figures | {name: rate(s, BATCH, seconds) / 1e6 for name, s in streams.items()}
+
+
+def with_arrays(paths, facts, seconds):
+    yield from indexing(icecube.read(paths, facts), seconds)
+
+
+def with_arrays_small_rows(gigabytes, seconds):
+    yield from indexing([small_rows(gigabytes)], seconds)
+
+
+def large_rows(report, gigabytes):
+    paths, facts = icecube.shards(gigabytes)
+    contenders = [
+        Contender(with_warmset, (paths, facts, report.seconds)),
+        Contender(with_arrays, (paths, facts, report.seconds)),
+    ]
+    if gigabytes < 1:  # a third copy of the large set would crowd a small machine
+        contenders += [
+            Contender(on_small_pages, (paths, report.seconds), {"WARMSET_HUGE_PAGES": "off"})
+        ]
+    figures = report.race(*contenders)
+    what, ours = f"1,344-byte rows of {gigabytes} GB", figures.median("warmset")
+    report.table(f"Shuffled batches of 4,096, {what}", "M rows/s", figures)
+    report.table(f"Shuffled batches of 32, {what}", "M rows/s", small := figures.only("32"))
+    report.table(f"A slower consumer, {gigabytes} GB", "%", consumer := figures.only("consumer"))
+    for name, value, floor in [
+        ("/ best of np.take and index_select", ours / figures.best(TAKE, SELECT), 2.5),
+        ("/ np.take", ours / figures.median(TAKE), 2),
+        ("/ bare loop", ours / figures.median(BARE), 0.9),
+        ("by 32 / NumPy indexing", small.median("warmset") / small.median("NumPy indexing"), 1),
+        ("on two threads / one", figures.median(TWO) / figures.median(ONE), 1.8),
+    ]:
+        report.target(f"{what} {name}", value, at_least=floor)
+    scaling = figures.median(("scaling", BARE_TWO)) / figures.median(BARE_ONE)
+    report.note(f"On {gigabytes} GB the bare loop gains {scaling:.2f} times from a second thread.")
+    for label in consumer:
+        report.target(f"{label}, {gigabytes} GB", consumer.median(label), at_most=1, unit="%")
+    report.target(
+        f"a client's private memory on {gigabytes} GB (four batches + 30 MB)",
+        figures.median(("private", "warmset")),
+        at_most=round(4 * BATCH * icecube.ROW_BYTES / 1e6 + 30),
+        unit=" MB",
+    )
+
+
+def run(report):
+    for gigabytes in report.sizes_gb:
+        large_rows(report, gigabytes)
+    figures = report.race(
+        Contender(with_warmset_small_rows, (0.6, report.seconds)),
+        Contender(with_arrays_small_rows, (0.6, report.seconds)),
+    )
+    report.table("Shuffled batches of 4,096, 64-byte rows of 0.6 GB", "M rows/s", figures)
+    ratio = figures.median("warmset") / figures.best(TAKE, SELECT)
+    report.target("64-byte rows / best of np.take and index_select", ratio, at_least=2)

@@ -1,0 +1,223 @@
+"""Runs contenders in turn, each in a process of its own, and keeps their figures.
+
+A contender is a generator function. It sets itself up, and then yields a dict of figures for each
+round, having checked outside the timing that the rows were right. While one runs, all others sleep.
+"""
+
+import contextlib
+import ctypes
+import json
+import multiprocessing
+import os
+import platform
+import statistics
+import tempfile
+import time
+import traceback
+from collections import defaultdict
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+OUT = Path(__file__).resolve().parents[2] / "build" / "bench"
+CORES = len(os.sched_getaffinity(0))
+PEERS = ["numpy", "torch", "tensorflow-cpu", "jax", "grain", "datasets", "webdataset", "pillow"]
+OFFLINE = {
+    "JAX_PLATFORMS": "cpu",
+    "KERAS_BACKEND": "jax",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "HF_HUB_OFFLINE": "1",
+    "NO_GCE_CHECK": "true",
+}
+
+
+class Contender(NamedTuple):
+    function: object
+    arguments: tuple = ()
+    environment: dict | None = None
+
+
+def _serve(contender, pipe):
+    import warmset
+
+    with tempfile.TemporaryDirectory(prefix="warmset-bench-") as folder:
+        own = {"WARMSET_SOCKET": f"{folder}/socket"}
+        os.environ.update(OFFLINE | own | (contender.environment or {}))
+        rounds = contender.function(*contender.arguments)
+        try:
+            while pipe.recv():
+                pipe.send(("figures", next(rounds)))
+        except ImportError as error:
+            pipe.send(("absent", str(error)))
+        except Exception:
+            pipe.send(("failed", traceback.format_exc()))
+        finally:
+            rounds.close()
+            warmset.stop()
+
+
+class Figures(defaultdict):
+    """The values of each round, by label."""
+
+    def median(self, label):
+        return statistics.median(self[label]) if self.get(label) else float("nan")
+
+    def best(self, *labels):
+        return max(
+            (self.median(label) for label in labels if self.get(label)), default=float("nan")
+        )
+
+    def only(self, kind):
+        """Those whose label is `(kind, name)`, by name."""
+        pairs = [(key, values) for key, values in self.items() if isinstance(key, tuple)]
+        return Figures(list, {name: values for (of, name), values in pairs if of == kind})
+
+
+class Report:
+    def __init__(self, quick):
+        self.quick = quick
+        self.rounds = 3 if quick else 5
+        self.seconds = 0.25 if quick else 0.6  # for one reading of a steady rate
+        self.sizes_gb = [0.6] if quick else [0.6, 6]
+        self.tables, self.targets, self.notes = [], [], []
+
+    def race(self, *contenders, rounds=None):
+        """Interleaves the rounds. The first warms up and is thrown away."""
+        context = multiprocessing.get_context("spawn")
+        figures, running = Figures(list), []
+        with contextlib.ExitStack() as stack:
+            for contender in contenders:
+                ours, theirs = context.Pipe()
+                process = context.Process(target=_serve, args=(contender, theirs))
+                process.start()
+                theirs.close()
+                stack.callback(_dismiss, process, ours)
+                running.append((contender, ours))
+            for number in range(1 + (rounds or self.rounds)):
+                for contender, pipe in list(running):
+                    pipe.send(True)
+                    outcome, result = pipe.recv()
+                    name = contender.function.__name__
+                    if outcome == "failed":
+                        raise SystemExit(f"{name} failed or gave wrong rows:\n{result}")
+                    if outcome == "absent":
+                        self.note(f"{name} could not run: {result}.")
+                        running.remove((contender, pipe))
+                    elif number:
+                        for label, value in result.items():
+                            figures[label].append(value)
+        return figures
+
+    def table(self, title, unit, figures, *, chart=None):
+        """`chart` is a short title under which the table goes into the chart."""
+        rows = {
+            label: {"median": statistics.median(v), "lowest": min(v), "highest": max(v)}
+            for label, v in figures.items()
+            if isinstance(label, str) and v
+        }
+        self.tables.append({"title": title, "unit": unit, "chart": chart, "rows": rows})
+        print(_markdown(self.tables[-1]), flush=True)
+
+    def target(self, what, value, *, at_least=None, at_most=None, unit="x"):
+        met = value >= at_least if at_most is None else value <= at_most
+        wanted = f"≥ {at_least:,.4g}" if at_most is None else f"≤ {at_most:,.4g}"
+        self.targets.append(
+            {"what": what, "value": value, "unit": unit, "target": wanted, "met": bool(met)}
+        )
+
+    def note(self, text):
+        self.notes.append(text)
+
+    def summary(self):
+        lines = ["| measure | result | target | |", "|---|--:|--:|---|"]
+        for target in self.targets:
+            value, unit = target["value"], target["unit"].replace("x", "\N{MULTIPLICATION SIGN}")
+            verdict = "met" if target["met"] else "**missed**" if value == value else "not run"
+            cells = target["what"], number(value) + unit, target["target"] + unit, verdict
+            lines.append(f"| {' | '.join(cells)} |")
+        return "\n".join([*lines, *(f"\n{note}" for note in self.notes)])
+
+    def write(self):
+        OUT.mkdir(parents=True, exist_ok=True)
+        record = {"machine": machine(), "quick": self.quick, "tables": self.tables}
+        record |= {"targets": self.targets, "notes": self.notes}
+        (OUT / "benchmarks.json").write_text(json.dumps(record, indent=1))
+        command = "make bench QUICK=1" if self.quick else "make bench"
+        page = [
+            f"# Benchmark results\n\nWritten by `{command}`; [performance.md](performance.md) gives "
+            f"the method and explains the misses.\n\n{record['machine']}\n\n## Targets\n",
+            self.summary(),
+            "\n## Figures\n\nEach is a median, with the lowest and highest round beside it.\n",
+            *map(_markdown, self.tables),
+        ]
+        (OUT / "benchmarks.md").write_text("\n".join(page))
+
+
+def _dismiss(process, pipe):
+    with contextlib.suppress(OSError):
+        pipe.send(False)
+    process.join()
+
+
+def number(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _markdown(table):
+    lines = [f"| {table['title']} | {table['unit']} | range |", "|---|--:|--:|"]
+    for label, row in table["rows"].items():
+        spread = f"{number(row['lowest'])} to {number(row['highest'])}"
+        lines.append(f"| {label} | {number(row['median'])} | {spread} |")
+    return "\n".join(lines) + "\n"
+
+
+def machine():
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.split(": ")[1] for line in lines if "model name" in line), "unknown CPU")
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
+    versions = []
+    for peer in PEERS:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions.append(f"{peer} {metadata.version(peer)}")
+    return (
+        f"{CORES} cores of {model}, {memory:.0f} GB, Linux {platform.release().split('-')[0]}, "
+        f"no accelerator; Python {platform.python_version()}, {', '.join(versions)}."
+    )
+
+
+def loops(name):
+    """The bare C loops in NAME.c."""
+    return ctypes.CDLL(str(OUT / f"{name}.so"))
+
+
+def timed(function):
+    began = time.perf_counter()
+    result = function()
+    return time.perf_counter() - began, result
+
+
+def rate(stream, rows_per_item, seconds):
+    """Rows per second from an endless iterator, leaving out what it had prefetched while idle."""
+    began, count = time.perf_counter(), 0
+    while time.perf_counter() - began < seconds / 4:
+        next(stream)
+    began = time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < seconds:
+        for _ in range(burst := 1 + count // 16):
+            next(stream)
+        count += burst
+    return count * rows_per_item / elapsed
+
+
+def forever(iterable):
+    while True:
+        yield from iterable
+
+
+def evict(paths):
+    """Makes the next read of these files come from the disk."""
+    for path in paths:
+        fd = os.open(path, os.O_RDONLY)
+        os.fdatasync(fd)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(fd)
