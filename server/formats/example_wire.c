@@ -1,6 +1,6 @@
 #include "formats/example_wire.h"
 
-static bool read_entry(struct ws_bytes fields, struct ws_entry *out)
+static inline bool read_entry(struct ws_bytes fields, struct ws_entry *out)
 {
     bool has_value = false;
     out->name = out->value = (struct ws_bytes){fields.next, fields.next};

@@ -28,6 +28,7 @@ void ws_value_writer_init(struct ws_value_writer *writer, const struct ws_type *
 {
     *writer = (struct ws_value_writer){.type = *type,
                                        .encoding = spec->encoding,
+                                       .varints = ws_varint_kernel_best(),
                                        .is_text = strcmp(type->dtype, "text") == 0,
                                        .number = ws_number_type_find(type->dtype)};
     /* TFDS writes the bits of a uint64 as an int64. */
@@ -46,19 +47,19 @@ static int append(const struct ws_value_writer *writer, const void *data, size_t
     return writer->builder && bytes ? ws_builder_append(writer->builder, data, bytes, err) : 0;
 }
 
-static int decode_integers(struct ws_builder *builder, struct ws_bytes run, uint64_t *total,
-                           struct ws_error *err)
+static int decode_integers(const struct ws_value_writer *writer, struct ws_bytes run,
+                           uint64_t *total, struct ws_error *err)
 {
     while (run.next < run.end) {
-        size_t capacity = ws_min(ws_bytes_left(run), RESERVE_VALUES);
+        size_t capacity = ws_min(ws_bytes_left(run) + WS_VARINT_SLACK, RESERVE_VALUES);
         size_t count;
         uint8_t *out;
-        int rc = ws_builder_reserve(builder, capacity * sizeof(int64_t), &out, err);
+        int rc = ws_builder_reserve(writer->builder, capacity * sizeof(int64_t), &out, err);
         if (rc)
             return rc;
-        if (!ws_varints_read(&run, out, capacity, &count))
+        if (!ws_varints_read(writer->varints, &run, out, capacity, &count))
             return ws_fail_malformed(err);
-        ws_builder_commit(builder, count * sizeof(int64_t));
+        ws_builder_commit(writer->builder, count * sizeof(int64_t));
         *total += count;
     }
     return 0;
@@ -72,7 +73,7 @@ static int convert_integers(const struct ws_value_writer *writer, struct ws_byte
         int64_t values[CHUNK_VALUES];
         uint8_t out[sizeof values];
         size_t count;
-        if (!ws_varints_read(&run, (uint8_t *)values, CHUNK_VALUES, &count))
+        if (!ws_varints_read(writer->varints, &run, (uint8_t *)values, CHUNK_VALUES, &count))
             return ws_fail_malformed(err);
         *total += count;
         if (writer->builder)
@@ -112,7 +113,7 @@ static int put_numbers(const struct ws_value_writer *writer, enum ws_list_kind k
                        ws_list_dtype(kind), writer->type.dtype);
     bool verbatim = kind == writer->verbatim;
     if (kind == WS_LIST_INT64)
-        return verbatim && writer->builder ? decode_integers(writer->builder, run, count, err)
+        return verbatim && writer->builder ? decode_integers(writer, run, count, err)
                                            : convert_integers(writer, run, count, err);
     *count += ws_bytes_left(run) / sizeof(float);
     return verbatim ? append(writer, run.next, ws_bytes_left(run), err)

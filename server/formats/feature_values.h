@@ -2,6 +2,7 @@
 #pragma once
 #include "formats/example_wire.h"
 #include "formats/feature_spec.h"
+#include "formats/varints.h"
 #include "store/piece.h"
 
 struct ws_value_writer {
@@ -12,6 +13,7 @@ struct ws_value_writer {
     enum ws_list_kind verbatim; /* the kind whose values need no converting, if any */
     bool is_text;
     const struct ws_number_type *number;
+    ws_varint_kernel *varints;
 };
 
 /* What was appended. */

@@ -42,32 +42,29 @@ static inline bool ws_varint_read(struct ws_bytes *in, uint64_t *out)
     return false;
 }
 
+bool ws_field_read_any(struct ws_bytes *in, struct ws_field *out);
+
+/* Nearly every field of an Example has a tag of one byte and a length of one or two. */
 static inline bool ws_field_read(struct ws_bytes *in, struct ws_field *out)
 {
-    uint64_t bytes;
-    if (!ws_varint_read(in, &out->tag) || out->tag < WS_TAG(1, 0) || out->tag > UINT32_MAX)
-        return false;
-    unsigned wire_type = out->tag & 7;
-    if (wire_type == WS_WIRE_BYTES) {
-        if (!ws_varint_read(in, &bytes))
+    const uint8_t *at = in->next;
+    size_t left = ws_bytes_left(*in);
+    if (left >= 3 && (at[0] & 0x87) == WS_WIRE_BYTES && at[0] >= WS_TAG(1, 0) &&
+        !(at[1] & at[2] & 0x80)) {
+        size_t head = at[1] < 0x80 ? 2 : 3;
+        size_t bytes = at[1] < 0x80 ? at[1] : (at[1] & 0x7fU) | (size_t)at[2] << 7;
+        if (head + bytes > left)
             return false;
-    } else if (wire_type == WS_WIRE_VARINT) {
-        struct ws_bytes rest = *in;
-        if (!ws_varint_read(&rest, &bytes))
-            return false;
-        bytes = (uint64_t)(rest.next - in->next);
-    } else if (wire_type == WS_WIRE_FIXED32 || wire_type == WS_WIRE_FIXED64) {
-        bytes = wire_type == WS_WIRE_FIXED32 ? 4 : 8;
-    } else {
-        return false;
+        *out = (struct ws_field){at[0], {at + head, at + head + bytes}};
+        in->next = out->body.end;
+        return true;
     }
-    if (bytes > ws_bytes_left(*in))
+    /* Through copies, so that the caller's own can stay in registers. */
+    struct ws_bytes rest = *in;
+    struct ws_field field;
+    if (!left || !ws_field_read_any(&rest, &field))
         return false;
-    out->body = (struct ws_bytes){in->next, in->next + bytes};
-    in->next += bytes;
+    *in = rest;
+    *out = field;
     return true;
 }
-
-/* Decodes varints that lie end to end, until `in` is empty or `capacity` of them are written to
- * `out`, which needs no alignment. It may scribble on all of that capacity. */
-bool ws_varints_read(struct ws_bytes *in, uint8_t *out, size_t capacity, size_t *count);

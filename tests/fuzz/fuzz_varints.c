@@ -1,20 +1,19 @@
 /* Decoding varints by the block must agree with decoding them one at a time. */
-#include "formats/protobuf.h"
+#include "formats/varints.h"
 #include "fuzz/rig.h"
 
 #include <stdlib.h>
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+static void compare(ws_varint_kernel *kernel, const uint8_t *data, size_t size)
 {
-    if (!size)
-        return 0;
     size_t capacity = (size_t)data[0] + 1;
     uint64_t *values = malloc(capacity * sizeof *values);
     struct ws_bytes fast = {data + 1, data + size};
     struct ws_bytes plain = fast;
     uint64_t value;
     size_t count;
-    while (ws_bytes_left(fast) && ws_varints_read(&fast, (uint8_t *)values, capacity, &count))
+    while (ws_bytes_left(fast) &&
+           ws_varints_read(kernel, &fast, (uint8_t *)values, capacity, &count))
         for (size_t i = 0; i < count; i++)
             if (!ws_varint_read(&plain, &value) || value != values[i])
                 abort();
@@ -25,5 +24,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (sound != finished)
         abort();
     free(values);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size) {
+        compare(ws_varint_block, data, size);
+        compare(ws_varint_kernel_best(), data, size);
+    }
     return 0;
 }

@@ -21,7 +21,10 @@ def tf():
 
 @pytest.fixture(scope="module")
 def tfds(tf):
-    return pytest.importorskip("tensorflow_datasets")
+    tfds = pytest.importorskip("tensorflow_datasets")
+    # Otherwise it may look for a dataset's metadata in its public bucket.
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    return tfds
 
 
 def values_of(message):
