@@ -135,8 +135,8 @@ static int open_jpeg(const struct ws_image_options *options, const uint8_t *in, 
     return 0;
 }
 
-/* The other eighths have no SIMD transform, and are slower than the full size. */
-int ws_jpeg_reduction(const struct ws_image_request *request)
+/* 1, 2, 4 or 8. The other eighths have no SIMD transform, and are slower than the full size. */
+static int most_reduction(const struct ws_image_request *request)
 {
     int reduction = 8;
     while (reduction > 1 && (request->crop.height < request->least.height * reduction ||
@@ -181,7 +181,7 @@ static int read_region(struct jpeg *jpeg, const struct ws_image_request *request
 {
     struct jpeg_decompress_struct *info = &jpeg->info;
     struct ws_box crop = request->crop;
-    int reduction = jpeg->options->draft ? ws_jpeg_reduction(request) : 1;
+    int reduction = jpeg->options->draft ? most_reduction(request) : 1;
     info->scale_num = 1;
     info->scale_denom = reduction;
     info->out_color_space = color_space(jpeg);

@@ -29,6 +29,3 @@ struct ws_image_reader {
 };
 
 extern const struct ws_image_reader ws_jpeg_reader, ws_png_reader, ws_raw_reader;
-
-/* By how much a JPEG is shrunk while it is decoded: 1, 2, 4 or 8. */
-int ws_jpeg_reduction(const struct ws_image_request *request);

@@ -8,8 +8,9 @@
 #include <string.h>
 
 enum {
-    BORDER = 3
-}; /* both sides together; see struct ws_warp */
+    BORDER = 3, /* both sides together; see struct ws_warp */
+    ROWS_AHEAD = 8
+};
 
 struct job {
     const struct ws_render *render;
@@ -40,10 +41,17 @@ static const uint8_t *resized_row(const struct job *job, int y, uint8_t *room)
                         (size_t)job->across.origin * job->channels;
     const uint8_t *only =
         job->down.length[y] == 1 ? in + job->down.first[y] * pixels->stride : NULL;
+    int bytes = job->across.inputs * job->channels;
+    if (job->render->options->raw_channels && y + ROWS_AHEAD < job->down.outputs) {
+        /* Stored pixels are cold, and the gaps between a crop's rows hide that they are a stream.
+         */
+        const uint8_t *ahead = in + job->down.first[y + ROWS_AHEAD] * pixels->stride;
+        for (int at = 0; at < bytes; at += 64)
+            __builtin_prefetch(ahead + at);
+    }
     if (only && job->across.copies)
         return only;
     uint8_t *wide = job->across.copies ? room : job->wide;
-    int bytes = job->across.inputs * job->channels;
     if (only)
         memcpy(wide, only, bytes);
     else

@@ -84,7 +84,7 @@ class Blend(ABC):
     def _run(self, name: str, planar: bool, batch: Batch, rng: np.random.Generator) -> Batch:
         if isinstance(batch[name], list):
             raise UsageError(f"{type(self).__name__} needs images of one size. Give Image a size.")
-        images = np.require(batch[name], requirements="CAW")
+        images = np.require(batch[name], requirements=["C", "A", "W"])
         real = batch.get("_mask", np.ones(len(images), bool))
         labels = self._soft_labels(batch[self.label], real)
 
