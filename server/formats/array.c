@@ -131,18 +131,6 @@ int ws_array_file_read(const struct ws_array_file *file, uint64_t offset, void *
     return 0;
 }
 
-int ws_array_check_crc(const struct ws_array *array, const struct ws_crc_sum *sum,
-                       struct ws_error *err)
-{
-    uint32_t crc = ws_crc_sum_total(sum, ws_array_position(array, ws_array_elements(array)));
-    if (!array->member || crc == array->crc)
-        return 0;
-    return ws_fail(err, WS_BAD_DATA,
-                   "the %" PRIu64 " bytes at offset %" PRIu64 " are damaged: their CRC-32 is %08x, "
-                   "but the archive says %08x. Copy or write the file again.",
-                   array->stored_bytes, array->offset, crc, array->crc);
-}
-
 int ws_array_fail_at(const struct ws_array *array, struct ws_error *err)
 {
     return array->member ? ws_fail_at(err, "member %s", array->member) : ws_error_code(err);

@@ -93,7 +93,8 @@ WS_MUST_CHECK int ws_array_file_read(const struct ws_array_file *file, uint64_t 
 /* ---- Filling ---- */
 
 /* Where the values go. Offsets count from the shard's first row. Each field's bytes are asked for
- * in order, and reported before the next are asked for. */
+ * in order, and reported before the next are asked for. But for an array in Fortran order every
+ * part asks for all of them, as does ws_array_finish, which then reports them. */
 struct ws_array_output {
     int (*room)(void *context, size_t field, uint64_t offset, uint64_t bytes, uint8_t **out,
                 struct ws_error *err);
@@ -124,7 +125,7 @@ static inline uint64_t ws_array_position(const struct ws_array *array, uint64_t 
 /* Whether parts of it can be read and filled by themselves. If not, the only part is the whole. */
 static inline bool ws_array_splits(const struct ws_array *array)
 {
-    return !array->deflated && !array->fortran && array->element_bytes;
+    return !array->deflated && array->element_bytes;
 }
 
 /* Reads the part from `stream`, which is already inflated, and adds its share to the array's `sum`.
@@ -133,9 +134,9 @@ WS_MUST_CHECK int ws_array_fill(const struct ws_array *array, struct ws_array_pa
                                 struct ws_stream *stream, const struct ws_array_output *output,
                                 struct ws_crc_sum *sum, struct ws_error *err);
 
-/* Once every part is in. */
-WS_MUST_CHECK int ws_array_check_crc(const struct ws_array *array, const struct ws_crc_sum *sum,
-                                     struct ws_error *err);
+/* Once every part is in: checks the array's checksum, and reports what is not reported yet. */
+WS_MUST_CHECK int ws_array_finish(const struct ws_array *array, const struct ws_crc_sum *sum,
+                                  const struct ws_array_output *output, struct ws_error *err);
 
 /* Puts the member's name, if it has one, before the message, and gives the code. */
 int ws_array_fail_at(const struct ws_array *array, struct ws_error *err);

@@ -249,13 +249,14 @@ static uint64_t c_position(const struct ws_array *array, uint64_t position)
 }
 
 /* The file holds one position of every row, and then the next position. */
-static int scatter(struct fill *fill, uint8_t *const *columns)
+static int scatter(struct fill *fill, struct ws_array_part part, uint8_t *const *columns)
 {
     const struct ws_array *array = fill->array;
-    for (uint64_t done = 0; done < ws_array_elements(array);) {
+    uint64_t end = part.first + part.count;
+    for (uint64_t done = part.first; done < end;) {
         uint64_t row = done % array->rows;
         uint64_t element = row * array->row_elements + c_position(array, done / array->rows);
-        uint64_t count = array->rows - row;
+        uint64_t count = ws_min(array->rows - row, end - done);
         const uint8_t *from;
         int rc = take(fill, array->element_bytes, &count, &from);
         if (rc)
@@ -272,25 +273,24 @@ static int scatter(struct fill *fill, uint8_t *const *columns)
     return 0;
 }
 
-static int fill_transposed(struct fill *fill)
+static uint64_t column_bytes(const struct ws_array *array, size_t field)
+{
+    return ws_array_elements(array) * output_bytes(&array->fields[field], 0);
+}
+
+static int fill_transposed(struct fill *fill, struct ws_array_part part)
 {
     const struct ws_array *array = fill->array;
     uint8_t **columns = calloc(array->field_count, sizeof *columns);
     if (!columns)
         return ws_fail(fill->err, WS_NO_MEMORY, "no memory left to transpose an array");
     int rc = 0;
-    for (size_t i = 0; !rc && i < array->field_count; i++) {
-        uint64_t bytes = ws_array_elements(array) * output_bytes(&array->fields[i], 0);
-        if (bytes)
-            rc = fill->output->room(fill->output->context, i, 0, bytes, &columns[i], fill->err);
-    }
+    for (size_t i = 0; !rc && i < array->field_count; i++)
+        if (column_bytes(array, i))
+            rc = fill->output->room(fill->output->context, i, 0, column_bytes(array, i),
+                                    &columns[i], fill->err);
     if (!rc)
-        rc = scatter(fill, columns);
-    for (size_t i = 0; !rc && i < array->field_count; i++) {
-        uint64_t bytes = ws_array_elements(array) * output_bytes(&array->fields[i], 0);
-        if (bytes)
-            rc = finish(fill, i, 0, columns[i], bytes);
-    }
+        rc = scatter(fill, part, columns);
     free(columns);
     return rc;
 }
@@ -301,7 +301,7 @@ static int fill_elements(struct fill *fill, struct ws_array_part part)
         return 0;
     if (lies_as_stored(fill->array))
         return fill_as_stored(fill, part);
-    return fill->array->fortran ? fill_transposed(fill) : fill_converted(fill, part);
+    return fill->array->fortran ? fill_transposed(fill, part) : fill_converted(fill, part);
 }
 
 int ws_array_fill(const struct ws_array *array, struct ws_array_part part, struct ws_stream *stream,
@@ -325,4 +325,30 @@ int ws_array_fill(const struct ws_array *array, struct ws_array_part part, struc
                        "Copy or write the file again.",
                        array->offset);
     return 0;
+}
+
+static int check_crc(const struct ws_array *array, const struct ws_crc_sum *sum,
+                     struct ws_error *err)
+{
+    uint32_t crc = ws_crc_sum_total(sum, ws_array_position(array, ws_array_elements(array)));
+    if (!array->member || crc == array->crc)
+        return 0;
+    return ws_fail(err, WS_BAD_DATA,
+                   "the %" PRIu64 " bytes at offset %" PRIu64 " are damaged: their CRC-32 is %08x, "
+                   "but the archive says %08x. Copy or write the file again.",
+                   array->stored_bytes, array->offset, crc, array->crc);
+}
+
+int ws_array_finish(const struct ws_array *array, const struct ws_crc_sum *sum,
+                    const struct ws_array_output *output, struct ws_error *err)
+{
+    struct fill fill = {.array = array, .output = output, .err = err};
+    int rc = check_crc(array, sum, err);
+    for (size_t i = 0; !rc && array->fortran && i < array->field_count; i++) {
+        uint64_t bytes = column_bytes(array, i);
+        uint8_t *column;
+        if (bytes && !(rc = output->room(output->context, i, 0, bytes, &column, err)))
+            rc = finish(&fill, i, 0, column, bytes);
+    }
+    return rc;
 }

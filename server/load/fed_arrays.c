@@ -6,6 +6,7 @@
 
 struct appender {
     struct ws_builder *builder;
+    uint8_t *room;  /* until it is written */
     uint8_t *whole; /* for values that are too many to reserve, as when they are transposed */
     uint64_t charged_bytes;
 };
@@ -23,20 +24,28 @@ static void release(const struct ws_budget *budget, struct appender *field)
     *field = (struct appender){.builder = field->builder};
 }
 
+static int make_room(const struct ws_budget *budget, struct appender *field, uint64_t bytes,
+                     struct ws_error *err)
+{
+    if (bytes <= WS_MAX_RESERVE_BYTES)
+        return ws_builder_reserve(field->builder, bytes, &field->room, err);
+    int rc = budget->take(budget->context, bytes, err);
+    if (rc)
+        return rc;
+    field->charged_bytes = bytes;
+    field->room = field->whole = malloc(bytes);
+    return field->room ? 0 : ws_fail(err, WS_NO_MEMORY, "no memory left to transpose an array");
+}
+
 static int room(void *context, size_t index, uint64_t offset, uint64_t bytes, uint8_t **out,
                 struct ws_error *err)
 {
     (void)offset;
     struct destination *to = context;
     struct appender *field = &to->fields[index];
-    if (bytes <= WS_MAX_RESERVE_BYTES)
-        return ws_builder_reserve(field->builder, bytes, out, err);
-    int rc = to->budget->take(to->budget->context, bytes, err);
-    if (rc)
-        return rc;
-    field->charged_bytes = bytes;
-    *out = field->whole = malloc(bytes);
-    return *out ? 0 : ws_fail(err, WS_NO_MEMORY, "no memory left to transpose an array");
+    int rc = field->room ? 0 : make_room(to->budget, field, bytes, err);
+    *out = field->room;
+    return rc;
 }
 
 static int written(void *context, size_t index, uint64_t offset, uint64_t bytes, uint32_t crc,
@@ -46,11 +55,11 @@ static int written(void *context, size_t index, uint64_t offset, uint64_t bytes,
     (void)crc;
     struct destination *to = context;
     struct appender *field = &to->fields[index];
-    if (!field->whole) {
+    int rc = 0;
+    if (field->whole)
+        rc = ws_builder_append(field->builder, field->whole, bytes, err);
+    else
         ws_builder_commit(field->builder, bytes);
-        return 0;
-    }
-    int rc = ws_builder_append(field->builder, field->whole, bytes, err);
     release(to->budget, field);
     return rc;
 }
@@ -67,7 +76,7 @@ static int fill(const struct ws_fed *fed, const struct ws_array *array, struct d
     struct ws_array_part whole = {0, ws_array_elements(array)};
     rc = ws_place_part(fed->run, fed->position, array, whole, stream, &output, &sum, err);
     ws_fed_stream_close(stream);
-    return rc ? rc : ws_array_check_crc(array, &sum, err);
+    return rc ? rc : ws_array_finish(array, &sum, &output, err);
 }
 
 static int append_array(const struct ws_fed *fed, const struct ws_array *array,

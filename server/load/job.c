@@ -189,10 +189,11 @@ static int describe(const struct ws_job *job, uint64_t start_ns, json_t *manifes
     const struct ws_run *run = &job->run;
     const char *io = !run->format ? "feed" : run->used_pread ? "pread" : "io_uring";
     json_t *keys = json_pack(
-        "{so ss so so ss sb sI sf}", "paths", first_paths(job->request), "format", job->format_name,
-        "metadata", json_deep_copy(run->source.metadata), "skipped", list_skipped(run), "io", io,
-        "direct", run->format && !run->used_page_cache, "read_bytes", (json_int_t)run->done_bytes,
-        "load_seconds", (double)(ws_now_ns() - start_ns) / 1e9);
+        "{so ss so so ss sb sI sI sf}", "paths", first_paths(job->request), "format",
+        job->format_name, "metadata", json_deep_copy(run->source.metadata), "skipped",
+        list_skipped(run), "io", io, "direct", run->format && !run->used_page_cache, "read_bytes",
+        (json_int_t)run->done_bytes, "cached_bytes", (json_int_t)run->cached_bytes, "load_seconds",
+        (double)(ws_now_ns() - start_ns) / 1e9);
     int failed = json_object_update(manifest, keys);
     json_decref(keys);
     return failed ? ws_fail(err, WS_NO_MEMORY, "no memory left for the dataset's manifest") : 0;

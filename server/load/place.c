@@ -209,7 +209,7 @@ static int consume(void *context, uint64_t position, struct ws_stream *stream, s
     int rc = ws_place_part(plan->run, position, task->array, task->part, stream, &output, sum, err);
     if (!rc && --task->head->parts_left == 0) {
         plan->run->done_shards += task->ends_shard;
-        rc = ws_array_check_crc(task->array, sum, err);
+        rc = ws_array_finish(task->array, sum, &output, err);
     }
     return rc ? reject(plan->run, task->shard, task->array, err) : 0;
 }
@@ -239,7 +239,7 @@ static int check_suspect(void *context, uint64_t position, struct ws_stream *str
     struct ws_array_part whole = {0, ws_array_elements(&array)};
     int rc = ws_place_part(suspect->run, position, &array, whole, stream, NULL, &sum, err);
     if (!rc)
-        rc = ws_array_check_crc(&array, &sum, err);
+        rc = ws_array_finish(&array, &sum, NULL, err);
     return rc ? reject(suspect->run, suspect->shard, &array, err) : 0;
 }
 

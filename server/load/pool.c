@@ -120,6 +120,7 @@ int ws_pool_read(struct ws_run *run, const struct ws_work *work, struct ws_error
     for (uint64_t i = 0; i < work->count; i++)
         total_bytes += work->locate(work->context, i).bytes;
     run->done_bytes = 0;
+    run->cached_bytes = 0;
     run->total_bytes = total_bytes;
     if (!work->count)
         return ws_run_result(run, err);

@@ -17,6 +17,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define CACHESTAT 451 /* Linux 6.5; the same on every architecture */
+
 enum {
     DIRECT_ALIGNMENT = 4096,
     PATIENCE_MS = 50, /* between looks at whether the load is cancelled */
@@ -65,6 +67,8 @@ struct ws_reader {
     bool streaming;   /* whether the first file is the caller's */
     bool block_shown; /* whether the first block is */
     bool direct;
+    bool sees_cache;
+    uint64_t cached_bytes;
 };
 
 static struct file *file_at(const struct ws_reader *reader, uint64_t count)
@@ -102,6 +106,19 @@ static void send_block(struct ws_reader *reader, struct block *block)
         enqueue(reader, &block->read);
 }
 
+/* Files that were just downloaded are still in RAM. A direct read would wait for them to be
+ * written out, and then fetch them again from a disk that is many times slower. */
+static void use_cache_if_warm(struct ws_reader *reader, const struct file *file)
+{
+    uint64_t range[2] = {file->end_offset - file->bytes, file->bytes};
+    uint64_t pages[5]; /* cached, and four other counts */
+    if (syscall(CACHESTAT, file->fd, range, pages, 0))
+        reader->sees_cache = false;
+    else if (pages[0] * (uint64_t)getpagesize() >= file->bytes - file->bytes / 8 &&
+             fcntl(file->fd, F_SETFL, 0) == 0)
+        reader->cached_bytes += file->bytes;
+}
+
 static void opened(struct ws_reader *reader, struct file *file)
 {
     if (file->open.result == -EINVAL && file->open.flags & O_DIRECT) {
@@ -112,6 +129,8 @@ static void opened(struct ws_reader *reader, struct file *file)
     }
     file->opening = false;
     file->fd = file->open.result < 0 ? -1 : file->open.result;
+    if (file->fd >= 0 && reader->sees_cache)
+        use_cache_if_warm(reader, file);
     for (uint64_t i = reader->blocks_ended; i < reader->blocks_begun; i++)
         if (block_at(reader, i)->file == file)
             send_block(reader, block_at(reader, i));
@@ -341,6 +360,7 @@ void ws_reader_close(struct ws_reader *reader)
         reader->options.run->used_pread = true;
     if (!reader->direct)
         reader->options.run->used_page_cache = true;
+    reader->options.run->cached_bytes += reader->cached_bytes;
     pthread_t thread;
     if (drain(reader, PATIENCE_MS) || pthread_create(&thread, NULL, destroy, reader))
         destroy(reader);
@@ -390,7 +410,7 @@ int ws_reader_open(const struct ws_reader_options *options, struct ws_reader **o
     if (!reader)
         return ws_fail(err, WS_NO_MEMORY, "no memory left for a reader");
     reader->options = *options;
-    reader->direct = true;
+    reader->direct = reader->sees_cache = true;
     reader->files = calloc(options->files, sizeof *reader->files);
     reader->blocks = calloc(options->depth, sizeof *reader->blocks);
     int rc = reader->files && reader->blocks

@@ -32,6 +32,7 @@ struct ws_run {
     atomic_bool cancelled;
     _Atomic uint64_t stop_at; /* work at this position or later is no longer needed */
     _Atomic uint64_t done_bytes, total_bytes, done_shards, total_shards;
+    _Atomic uint64_t cached_bytes; /* of those done, how many the page cache held already */
     atomic_bool used_pread, used_page_cache;
 
     pthread_mutex_t lock; /* over the rest */

@@ -65,6 +65,8 @@ static void fill(const struct ws_fed *fed, const struct ws_array *array, struct 
     struct ws_array_part whole = {0, ws_array_elements(array)};
     int rc = ws_place_part(fed->run, 0, array, whole, stream, &output, &sum, &err);
     ws_fed_stream_close(stream);
+    if (!rc)
+        rc = ws_array_finish(array, &sum, &output, &err);
     for (size_t i = 0; !rc && i < array->field_count; i++)
         if (columns[i].written_bytes != columns[i].bytes)
             abort();

@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+import subprocess
 import tempfile
 import zlib
 from pathlib import Path
@@ -14,6 +15,7 @@ import warmset
 from support import server
 from support.loading import (
     assert_same,
+    evict,
     flip,
     flip_after,
     listing,
@@ -51,11 +53,28 @@ def test_both_readers_give_every_byte_at_any_size(reader, place, tmp_path):
     with tempfile.TemporaryDirectory(dir=place or tmp_path) as folder:
         for n, part in enumerate(np.split(data, np.cumsum(sizes)[:-1])):
             part.tofile(Path(folder) / f"{n}.bin")
+            if n < 20:
+                evict(Path(folder) / f"{n}.bin")
         ds = warmset.load(folder, dtype="uint8")
     assert_same(ds["data"], data)
     assert [shard.rows for shard in ds.shards] == sizes
     assert ds.manifest["read_bytes"] == len(data)
     assert ds.manifest["io"] in {"pread": ["pread"], "uring": ["io_uring", "pread"]}[reader]
+
+
+def test_the_page_cache_is_used_if_it_holds_a_file_and_is_never_filled(tmp_path, reader):
+    if subprocess.check_output(["stat", "-fc%T", tmp_path]).strip() == b"tmpfs":
+        pytest.skip("nothing can be evicted from a tmpfs")
+    (path,) = write_shards(tmp_path, 1, rows=300_000)
+    warm = warmset.load(path)
+    if not warm.manifest["direct"] or not warm.manifest["cached_bytes"]:
+        pytest.skip("this file system has no direct reads, or this kernel no cachestat")
+    assert warm.manifest["cached_bytes"] == warm.manifest["read_bytes"]
+    evict(path)
+    for _ in range(2):
+        cold = warmset.load(path, reload=True)
+        assert cold.manifest["cached_bytes"] == 0
+        assert_same(cold["x"], warm["x"])
 
 
 def test_an_unknown_reader_is_refused(tmp_path, monkeypatch):

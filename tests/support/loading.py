@@ -18,12 +18,19 @@ def npy_bytes(array, version=None):
 
 
 def write_shards(folder, count, rows=50, save=np.savez):
-    """Gives the paths of npz shards whose `id` counts from 0, and whose `x` is four times the id."""
+    """Gives the paths of npz shards whose `id` counts from 0, and whose `x` repeats the id."""
     paths = [folder / f"part_{n}.npz" for n in range(count)]
     for n, path in enumerate(paths):
         ids = np.arange(n * rows, (n + 1) * rows)
         save(path, id=ids, x=np.repeat(ids, 4).reshape(-1, 4).astype("f4"))
     return paths
+
+
+def evict(path):
+    """Takes a file out of the page cache."""
+    with open(path, "rb") as file:
+        os.fdatasync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def flip(path, offset, bit=0):

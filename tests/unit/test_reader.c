@@ -122,6 +122,8 @@ static void run_pool(struct outcome *outcome)
 {
     outcome->cores = outcome->cores ? outcome->cores : 2;
     outcome->count = outcome->count ? outcome->count : EXTENTS;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    assert_int_equal(fsync(fd) | posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) | close(fd), 0);
     setenv("WARMSET_IO", outcome->io, 1);
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, read_filtered, outcome), 0);
