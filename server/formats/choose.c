@@ -104,9 +104,15 @@ static enum ws_content identify(struct ws_suffix suffix, const uint8_t *head, si
     if (ws_format_explain(head, bytes, &ignored))
         found = WS_CONTENT_UNKNOWN;
     *sure = found > WS_CONTENT_TEXT;
+    /* The Python package unpacks tables itself. */
+    if (found == WS_CONTENT_PACKED && (named == WS_CONTENT_CSV || named == WS_CONTENT_JSON))
+        return named;
     if (*sure)
         return found;
-    return named != WS_CONTENT_UNKNOWN ? named : found;
+    if (named != WS_CONTENT_UNKNOWN)
+        return named;
+    bool is_json = found == WS_CONTENT_TEXT && bytes >= 2 && memcmp(head, "{\"", 2) == 0;
+    return is_json ? WS_CONTENT_JSON : found;
 }
 
 static void sample(struct survey *survey, struct group *group, const struct ws_file *file)
@@ -311,6 +317,10 @@ int ws_format_choose_fed(const struct ws_source *source, const char *path, const
     enum ws_content content = identify(ws_suffix_of(path), head, head_bytes, &sure);
     if (has_option(source, "dtype") && !is_shard_content(content))
         return find_named("flat", out, err);
+    /* The other shards are not at hand, and only TFRecord has shards with no bytes and no suffix.
+     */
+    if (content == WS_CONTENT_UNKNOWN && !head_bytes)
+        content = WS_CONTENT_TFRECORD;
     if (content == WS_CONTENT_UNKNOWN || content == WS_CONTENT_PACKED)
         return fail_unknown(path, content, head, head_bytes, err);
     if (content != WS_CONTENT_TFRECORD)

@@ -160,7 +160,7 @@ struct ws_suffix ws_suffix_of(const char *path)
     const char *name = slash ? slash + 1 : path;
     const char *dot;
     struct ws_suffix suffix = last_suffix(name, name + strlen(name), &dot);
-    if (dot && (!suffix.text[0] || ws_suffix_in(suffix, " gz gzip z zz zlib ")))
+    if (dot && (!suffix.text[0] || ws_suffix_in(suffix, " gz gzip z zz zlib zst bz2 lz4 ")))
         return last_suffix(name, dot, &dot);
     return suffix;
 }

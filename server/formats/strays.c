@@ -25,16 +25,11 @@ struct census {
 
 bool ws_may_be_stray(const struct ws_file *file, struct ws_suffix suffix)
 {
-    static const char *const names[] = {"LICENSE", "LICENCE",  "COPYING",   "NOTICE",
-                                        "MD5SUMS", "CHECKSUM", "SHA256SUMS"};
-    if (!file->root_bytes)
-        return false;
-    for (size_t i = 0; i < WS_COUNT_OF(names); i++)
-        if (strncmp(ws_base_name(file->path), names[i], strlen(names[i])) == 0)
-            return true;
-    return ws_suffix_in(suffix, " json jsonl txt csv tsv md rst yaml yml toml ini cfg xml html log "
-                                "py sh ipynb pkl pbtxt idx index tfindex crc md5 sha1 sha256 lock "
-                                "db ");
+    static const char suffixes[] =
+        " json jsonl txt csv tsv md rst yaml yml toml ini cfg xml html "
+        "log py sh ipynb pkl pbtxt idx index tfindex crc md5 sha1 sha256 "
+        "lock db ";
+    return file->root_bytes && ws_suffix_in(suffix, suffixes);
 }
 
 static bool is_nested(const struct ws_file *file)
@@ -55,7 +50,7 @@ static bool has_stray_name(const struct census *census, const struct ws_file *fi
         return file->root_bytes;
     if (census->format == &ws_format_text &&
         (content == WS_CONTENT_TEXT || census->mostly_documents))
-        suffix = (struct ws_suffix){{0}};
+        return false;
     return ws_may_be_stray(file, suffix);
 }
 

@@ -125,7 +125,8 @@ static int read_converted(struct lines *lines, struct ws_stream *stream, const c
     return rc;
 }
 
-static int read_text(struct lines *lines, struct ws_stream *stream, struct ws_error *err)
+static int read_text(struct lines *lines, struct ws_stream *stream, bool insisted,
+                     struct ws_error *err)
 {
     int rc = ws_stream_peek(stream, 512, err);
     size_t bytes = ws_min(ws_stream_available(stream), 512);
@@ -139,8 +140,9 @@ static int read_text(struct lines *lines, struct ws_stream *stream, struct ws_er
         return mark->encoding ? read_converted(lines, stream, mark->encoding, err)
                               : read_bytes(lines, stream, true, err);
     }
-    /* Both of these would pass for UTF-8. */
-    if (ws_format_explain(head, bytes, err))
+    /* Both of these would pass for UTF-8. Who names the format may well want the lines of a page.
+     */
+    if ((!insisted || *head == 'v') && ws_format_explain(head, bytes, err))
         return ws_error_code(err);
     if (memchr(head, 0, ws_min(bytes, 16)))
         return ws_fail(err, WS_BAD_DATA,
@@ -155,10 +157,11 @@ static int parse_text(void *state, const struct ws_shard *shard, struct ws_piece
     const struct ws_source *source = state;
     const char *dtype = ws_feature_dtype(source->options, "text");
     bool is_text = !dtype || strcmp(dtype, "text") == 0;
+    bool insisted = json_is_string(json_object_get(source->options, "format"));
     struct lines lines = {0};
     int rc = ws_column_add(piece, "text", is_text ? "text" : "binary", 0, 0, &lines.builder, err);
     if (!rc)
-        rc = is_text ? read_text(&lines, shard->stream, err)
+        rc = is_text ? read_text(&lines, shard->stream, insisted, err)
                      : read_bytes(&lines, shard->stream, false, err);
     if (!rc && lines.open_bytes)
         rc = end_line(&lines, err);

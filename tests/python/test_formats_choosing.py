@@ -5,6 +5,8 @@ import io
 import zlib
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import warmset
@@ -92,7 +94,6 @@ def test_metadata_beside_the_shards_is_left_out_and_listed(tmp_path, format):
     strays = ["a.index", "counts.csv", "notes.txt", "preview.png", "stats.json"]
     for name in strays:
         write(tmp_path / name, b"words\n" * (1 if "png" in name else 9999))
-    write(tmp_path / "LICENSE", b"words")
     write(tmp_path / "shard-0", SHARDS[format])
     dataset = warmset.load(tmp_path)
     assert (dataset.manifest["format"], len(dataset)) == (format, 2)
@@ -159,3 +160,20 @@ def test_a_file_of_no_known_format_says_what_to_do(tmp_path, name, data, cause):
 def test_an_unknown_format_lists_the_known_ones(tmp_path):
     with pytest.raises(warmset.UsageError, match="sequence_example"):
         warmset.load(write(tmp_path / "a", b"a"), format="hdf5")
+
+
+def test_tables_are_handed_to_python_also_without_a_suffix(tmp_path):
+    rows, lines = pa.table({"id": [0, 1]}), b'{"id": 0}\n{"id": 1}\n'
+    pyarrow.parquet.write_table(rows, tmp_path / "parquet")
+    for name, new in ("file", pa.ipc.new_file), ("stream", pa.ipc.new_stream):
+        with new(str(tmp_path / name), rows.schema) as writer:
+            writer.write(rows)
+    write(tmp_path / "lines", lines)
+    write(tmp_path / "a.JSONL.zst", pa.compress(lines, "zstd", asbytes=True))
+    write(tmp_path / "a.CSV", b"id\n0\n1\n")
+    for path in tmp_path.iterdir():
+        assert table(warmset.load(path)) == {"id": [0, 1]}, path
+
+
+def test_a_page_is_read_as_lines_on_request(tmp_path):
+    assert chosen(write(tmp_path / "a.html", b"<html>\n</html>"), format="text") == ("text", 2)
