@@ -195,6 +195,11 @@ void ws_arena_free(struct ws_arena *arena)
     free(arena);
 }
 
+int ws_arena_fd(const struct ws_arena *arena)
+{
+    return arena->fd;
+}
+
 uint8_t *ws_arena_header(const struct ws_arena *arena)
 {
     return arena->header;

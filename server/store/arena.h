@@ -9,6 +9,9 @@ WS_MUST_CHECK int ws_arena_new(const struct ws_pages *pages, struct ws_arena **o
                                struct ws_error *err);
 void ws_arena_free(struct ws_arena *arena);
 
+/* Borrowed. */
+int ws_arena_fd(const struct ws_arena *arena);
+
 /* The first page of the file, which is never handed out. */
 uint8_t *ws_arena_header(const struct ws_arena *arena);
 

@@ -22,9 +22,9 @@ static pthread_once_t powers_once = PTHREAD_ONCE_INIT;
 static uint32_t multiply(uint32_t a, uint32_t b)
 {
     uint32_t product = 0;
-    for (; a; a <<= 1) {
-        product ^= a & ONE ? b : 0;
-        b = (b >> 1) ^ (b & 1 ? POLYNOMIAL : 0);
+    for (int i = 0; i < 32; i++, a <<= 1) {
+        product ^= b & -(a >> 31);
+        b = (b >> 1) ^ (POLYNOMIAL & -(b & 1));
     }
     return product;
 }

@@ -35,7 +35,10 @@ struct ws_table {
     struct ws_wishes *wishes;
     bool may_discard;
 
-    pthread_mutex_t lock;      /* for `waiting` and `opened`, and held to change `head` */
+    pthread_mutex_t lock; /* for the next five, and held to change `head` */
+    pthread_cond_t caught_up;
+    bool joining; /* a thread is working through the pieces that wait */
+    uint64_t waiting_count;
     struct ws_scratch waiting; /* a pointer for each index: its finished piece, or NULL */
     uint64_t opened;
     _Atomic uint64_t head;

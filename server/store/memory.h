@@ -23,7 +23,8 @@ struct ws_memory {
     /* A private jemalloc arena for scratch. */
     bool has_heap;
     unsigned heap;
-    _Atomic int64_t idle_heap_bytes; /* an estimate of what is free but still resident */
+    _Atomic uint64_t freed_bytes; /* since the heap was last purged */
+    _Atomic uint64_t slack_bytes; /* the sum over all buffers */
 };
 
 /* Must be followed by ws_memory_close, also on failure. */

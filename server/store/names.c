@@ -44,7 +44,7 @@ struct ws_wishes *ws_wishes_new(const char *const *names, size_t count)
                                  .passed = json_object()};
     pthread_mutex_init(&wishes->lock, NULL);
     bool ok = wishes->index && wishes->passed;
-    for (size_t i = 0; ok && i < wishes->count; i++)
+    for (size_t i = 0; ok && names && i < count; i++)
         ok = json_object_set_new_nocheck(wishes->index, names[i], json_true()) == 0;
     if (ok)
         return wishes;

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <linux/mempolicy.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,6 +14,7 @@
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23
 #endif
 #ifndef MADV_COLLAPSE
@@ -20,8 +22,22 @@
 #endif
 
 enum {
-    COLLAPSE_TRIES = 3
+    COLLAPSE_TRIES = 3,
+    ZEROS_BYTES = 64 << 10
 };
+
+/* Under any other setting, the advice on a mapping decides the size of its pages. */
+static bool shared_pages_start_small(void)
+{
+    char line[128] = "";
+    FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/shmem_enabled", "re");
+    if (!file)
+        return false;
+    bool small =
+        fgets(line, sizeof line, file) && (strstr(line, "[never]") || strstr(line, "[deny]"));
+    fclose(file);
+    return small;
+}
 
 void ws_pages_init(struct ws_pages *pages)
 {
@@ -30,6 +46,7 @@ void ws_pages_init(struct ws_pages *pages)
     /* Larger base pages come with huge pages of another size. */
     pages->huge = pages->page_bytes == 4096 && !(choice && strcmp(choice, "off") == 0);
     pages->can_collapse = pages->huge;
+    pages->may_write = shared_pages_start_small();
     if (syscall(SYS_get_mempolicy, NULL, pages->nodes, 8 * sizeof pages->nodes, NULL,
                 MPOL_F_MEMS_ALLOWED) == 0)
         for (size_t i = 0; i < WS_COUNT_OF(pages->nodes); i++)
@@ -105,6 +122,23 @@ size_t ws_pages_collapse(struct ws_pages *pages, uint8_t *start, uint64_t file_o
     while (count > 1 && done < count && collapse(pages, start + done * WS_HUGE_PAGE_BYTES, 1))
         done++;
     return done;
+}
+
+/* Writing zeros and then mapping them 16 to a fault costs a quarter less than a fault for each. But
+ * writers queue on the file's lock, so one thread at a time takes this way. */
+bool ws_pages_write(struct ws_pages *pages, uint8_t *start, size_t bytes, int fd,
+                    uint64_t file_offset)
+{
+    static uint8_t zeros[ZEROS_BYTES];
+    if (!pages->may_write || bytes < sizeof zeros || atomic_exchange(&pages->writing, true))
+        return false;
+    bool written = true;
+    for (size_t done = 0; written && done < bytes; done += sizeof zeros) {
+        size_t step = ws_min(bytes - done, sizeof zeros);
+        written = pwrite(fd, zeros, step, (off_t)(file_offset + done)) == (ssize_t)step;
+    }
+    pages->writing = false;
+    return written && madvise(start, bytes, MADV_POPULATE_READ) == 0;
 }
 
 int ws_pages_populate(const struct ws_pages *pages, uint8_t *start, size_t bytes,

@@ -10,7 +10,9 @@ struct ws_pages {
     size_t page_bytes;
     bool huge;                /* false if WARMSET_HUGE_PAGES=off */
     atomic_bool can_collapse; /* until the kernel says that it cannot */
-    unsigned node_count;      /* NUMA nodes to interleave over; 1 if that is not allowed */
+    bool may_write;           /* whether write() gives the same pages as a fault would */
+    atomic_bool writing;
+    unsigned node_count; /* NUMA nodes to interleave over; 1 if that is not allowed */
     unsigned long nodes[16];
 };
 
@@ -28,6 +30,10 @@ void ws_pages_allow_huge(const struct ws_pages *pages, uint8_t *start, size_t by
  * the first are sure to be; the rest need ws_pages_populate. */
 size_t ws_pages_collapse(struct ws_pages *pages, uint8_t *start, uint64_t file_offset,
                          size_t count);
+
+/* A cheaper ws_pages_populate for `bytes` of `fd`, which gives false when it cannot be used. */
+bool ws_pages_write(struct ws_pages *pages, uint8_t *start, size_t bytes, int fd,
+                    uint64_t file_offset);
 
 /* Makes small pages for a range that holds nothing yet. */
 WS_MUST_CHECK int ws_pages_populate(const struct ws_pages *pages, uint8_t *start, size_t bytes,

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define MAX_BACKLOG 4096
 #define MAX_SHARDS ((uint64_t)1 << 32)
 
 /* For a struct and its text. Many small pieces can wait at once, so these are charged too. */
@@ -215,21 +216,26 @@ static int join(struct ws_table *table, struct ws_piece *piece, struct ws_error 
     return rc;
 }
 
-/* Gives the next piece if it is finished. Otherwise the turn is now its own thread's. */
-static struct ws_piece *pass_turn(struct ws_table *table)
+/* Gives the next piece if it is finished. Otherwise the turn is now its own thread's, or after a
+ * failure nobody's. */
+static struct ws_piece *pass_turn(struct ws_table *table, bool failed)
 {
     struct ws_piece *next = NULL;
     pthread_mutex_lock(&table->lock);
-    uint64_t head = ++table->head;
-    if (head < slot_count(table)) {
-        next = waiting(table)[head];
-        waiting(table)[head] = NULL;
+    if (!failed && ++table->head < slot_count(table)) {
+        next = waiting(table)[table->head];
+        waiting(table)[table->head] = NULL;
     }
+    table->joining = next;
+    table->waiting_count -= table->joining;
+    if (!next || table->waiting_count == MAX_BACKLOG / 2)
+        pthread_cond_broadcast(&table->caught_up);
     pthread_mutex_unlock(&table->lock);
     return next;
 }
 
-/* Gives false if the piece is the head, and so must not wait. */
+/* Gives false if the piece is the head, and so must not wait. Many threads can make tiny pieces
+ * faster than one can join them, so they pause; but never for a piece that is still being read. */
 static bool leave_waiting(struct ws_piece *piece)
 {
     struct ws_table *table = piece->table;
@@ -239,8 +245,12 @@ static bool leave_waiting(struct ws_piece *piece)
         ws_scratch_trim(&table->memory, &builder->scratch);
     pthread_mutex_lock(&table->lock);
     bool waits = table->head != piece->index;
-    if (waits)
+    if (waits) {
         waiting(table)[piece->index] = piece;
+        table->waiting_count++;
+        while (table->joining && table->waiting_count > MAX_BACKLOG)
+            pthread_cond_wait(&table->caught_up, &table->lock);
+    }
     pthread_mutex_unlock(&table->lock);
     return waits;
 }
@@ -250,11 +260,11 @@ static int submit(struct ws_piece *piece, struct ws_error *err)
     struct ws_table *table = piece->table;
     if (leave_waiting(piece))
         piece = NULL;
-    for (; piece; piece = pass_turn(table)) {
-        if (join(table, piece, err)) {
+    while (piece) {
+        int rc = join(table, piece, err);
+        if (rc)
             ws_crew_fail(table->memory.crew, err);
-            break;
-        }
+        piece = pass_turn(table, rc != 0);
     }
     /* Copying before the next shard is read keeps scratch from piling up. */
     return ws_crew_help(table->memory.crew, err);

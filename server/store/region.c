@@ -4,6 +4,7 @@
 #include "contract/layout.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
  * that a growing column never fills to a small share of it. */
 #define MIN_STEP_BYTES (4 * WS_MIB)
 #define MAX_STEP_BYTES (32 * WS_MIB)
+#define MAX_STEP_UNITS (MAX_STEP_BYTES / UNIT_BYTES)
 #define STEPS_IN_REGION 256
 
 /* Clients map the whole file, and have 128 TiB for all their datasets. */
@@ -155,6 +157,17 @@ static void set_states(struct ws_region *region, uint64_t first, uint64_t end, e
         region->states[unit] = (uint8_t)state;
 }
 
+static int make_small(struct ws_region *region, uint64_t unit, struct ws_error *err)
+{
+    struct ws_memory *memory = region->memory;
+    uint8_t *start = region->start + unit * UNIT_BYTES;
+    uint64_t bytes = bytes_of(region, unit, unit + 1);
+    if (ws_pages_write(&memory->pages, start, bytes, ws_arena_fd(memory->arena),
+                       region->offset + unit * UNIT_BYTES))
+        return 0;
+    return ws_pages_populate(&memory->pages, start, bytes, err);
+}
+
 /* Makes units that this thread has claimed, and wakes those who wait for them. */
 static int make(struct ws_region *region, uint64_t first, uint64_t end, struct ws_error *err)
 {
@@ -165,8 +178,8 @@ static int make(struct ws_region *region, uint64_t first, uint64_t end, struct w
     if (!rc) {
         uint64_t whole = ws_min(end, region->bytes / UNIT_BYTES) - first;
         huge = ws_pages_collapse(&memory->pages, start, region->offset + first * UNIT_BYTES, whole);
-        rc = ws_pages_populate(&memory->pages, start + huge * UNIT_BYTES, bytes - huge * UNIT_BYTES,
-                               err);
+        for (uint64_t unit = first + huge; !rc && unit < end; unit++)
+            rc = make_small(region, unit, err);
         if (rc && ws_arena_punch(memory->arena, region->offset + first * UNIT_BYTES, bytes))
             credit(memory, bytes);
     }
@@ -187,8 +200,7 @@ static int make_absent(struct ws_region *region, uint64_t first, uint64_t end, s
         while (first < end && region->states[first] >= MAKING)
             first++;
         uint64_t stop = first;
-        while (stop < ws_min(end, first + MAX_STEP_BYTES / UNIT_BYTES) &&
-               region->states[stop] < MAKING)
+        while (stop < ws_min(end, first + MAX_STEP_UNITS) && region->states[stop] < MAKING)
             region->states[stop++] = MAKING;
         pthread_mutex_unlock(&region->memory->making_lock);
         if (first < stop)
@@ -198,7 +210,8 @@ static int make_absent(struct ws_region *region, uint64_t first, uint64_t end, s
     return rc;
 }
 
-struct ahead {
+/* A chore on some units of a region. */
+struct errand {
     struct ws_chore chore;
     struct ws_region *region;
     uint64_t first;
@@ -209,12 +222,12 @@ struct ahead {
 static int run_ahead(struct ws_chore *chore, uint64_t slice, struct ws_error *err)
 {
     (void)slice;
-    struct ahead *ahead = (struct ahead *)chore;
+    struct errand *ahead = (struct errand *)chore;
     (void)make_absent(ahead->region, ahead->first, ahead->end, err);
     return 0;
 }
 
-static void end_ahead(struct ws_chore *chore)
+static void end_errand(struct ws_chore *chore)
 {
     free(chore);
 }
@@ -230,13 +243,13 @@ static void ask_ahead(struct ws_region *region, uint64_t first, uint64_t step)
         if (region->states[first] != ABSENT ||
             !atomic_compare_exchange_strong(&region->states[first], &absent, ASKED))
             continue;
-        struct ahead *ahead = malloc(sizeof *ahead);
+        struct errand *ahead = malloc(sizeof *ahead);
         if (!ahead)
             return;
-        *ahead = (struct ahead){{.run = run_ahead, .end = end_ahead, .slices = 1},
-                                region,
-                                first,
-                                ws_min(first + step, units)};
+        *ahead = (struct errand){{.run = run_ahead, .end = end_errand, .slices = 1},
+                                 region,
+                                 first,
+                                 ws_min(first + step, units)};
         ws_crew_add(crew, &ahead->chore, 1);
     }
 }
@@ -308,6 +321,32 @@ void ws_regions_drop_growing(struct ws_memory *memory)
     for (struct ws_region *region = memory->regions; region; region = region->next)
         if (region->grows)
             ws_region_cut(region, 0);
+}
+
+static int run_unmap(struct ws_chore *chore, uint64_t slice, struct ws_error *err)
+{
+    (void)err;
+    const struct errand *errand = (struct errand *)chore;
+    uint64_t first = slice * MAX_STEP_UNITS;
+    madvise(errand->region->start + first * UNIT_BYTES,
+            bytes_of(errand->region, first, first + MAX_STEP_UNITS), MADV_DONTNEED);
+    return 0;
+}
+
+void ws_regions_unmap(struct ws_memory *memory)
+{
+    for (struct ws_region *region = memory->regions; region; region = region->next) {
+        uint64_t units = units_in(region->bytes), small = 0;
+        for (uint64_t unit = 0; unit < units; unit++)
+            small += region->states[unit] == SMALL;
+        struct errand *errand = small > 2 ? malloc(sizeof *errand) : NULL;
+        if (!errand)
+            continue;
+        uint64_t slices = (units + MAX_STEP_UNITS - 1) / MAX_STEP_UNITS;
+        *errand = (struct errand){
+            {.run = run_unmap, .end = end_errand, .slices = slices}, region, 0, units};
+        ws_crew_add(memory->crew, &errand->chore, slices);
+    }
 }
 
 uint64_t ws_regions_huge_bytes(const struct ws_memory *memory)

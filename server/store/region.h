@@ -37,6 +37,10 @@ void ws_region_cut(struct ws_region *region, uint64_t bytes);
 /* Cuts to nothing the reserved regions that were not cut to a column's size. */
 void ws_regions_drop_growing(struct ws_memory *memory);
 
+/* Has the crew clear the page tables, which munmap would do on one thread: for small pages that
+ * takes a tenth of a second for each GB. The data stays. */
+void ws_regions_unmap(struct ws_memory *memory);
+
 uint64_t ws_regions_huge_bytes(const struct ws_memory *memory);
 
 /* Where the last region ends in the file. */

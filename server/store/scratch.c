@@ -13,8 +13,9 @@
 #define MAX_HEAP_BYTES (8 * WS_MIB)
 #define MIN_MAPPED_BYTES (64 * WS_MIB)
 
-/* jemalloc would keep freed pages for ten seconds, while their bytes also lie in the memfd. */
-#define MAX_IDLE_BYTES ((int64_t)(48 * WS_MIB))
+/* Recycled pages save faults, but nobody is charged for them. */
+#define MAX_FREED_BYTES (64 * WS_MIB)
+#define MAX_SLACK_BYTES (48 * WS_MIB)
 
 static bool is_mapped(const struct ws_scratch *scratch)
 {
@@ -26,28 +27,60 @@ static int heap_flags(const struct ws_memory *memory)
     return MALLOCX_ARENA(memory->heap) | MALLOCX_TCACHE_NONE;
 }
 
+/* A large load, with its many threads, may keep a little more. */
+static uint64_t allowance(const struct ws_memory *memory, uint64_t bytes)
+{
+    return bytes + memory->account.used_bytes / 128;
+}
+
+/* jemalloc would keep freed pages for ten seconds, while their bytes also lie in the memfd. */
 static void note_freed(struct ws_memory *memory, size_t bytes)
 {
-    if (atomic_fetch_add(&memory->idle_heap_bytes, (int64_t)bytes) > MAX_IDLE_BYTES &&
-        atomic_exchange(&memory->idle_heap_bytes, 0) > MAX_IDLE_BYTES)
+    uint64_t limit = allowance(memory, MAX_FREED_BYTES);
+    if (atomic_fetch_add(&memory->freed_bytes, bytes) > limit &&
+        atomic_exchange(&memory->freed_bytes, 0) > limit)
         ws_jemalloc_control(memory->heap, "purge", NULL, NULL, 0);
 }
 
-/* Not every new byte reuses a freed one, so some are left counted and a purge comes in the end. */
-static void note_reused(struct ws_memory *memory, size_t bytes)
+/* Frees the whole pages in a range, and gives their size. */
+static size_t drop_pages(const struct ws_memory *memory, uint8_t *start, size_t bytes)
 {
-    int64_t idle = memory->idle_heap_bytes;
-    if (idle > 0)
-        memory->idle_heap_bytes -= (int64_t)ws_min(bytes - bytes / 8, (uint64_t)idle);
+    size_t page_bytes = memory->pages.page_bytes;
+    size_t lead = ws_round_up((uintptr_t)start, page_bytes) - (uintptr_t)start;
+    size_t whole = bytes > lead ? (bytes - lead) / page_bytes * page_bytes : 0;
+    return whole && madvise(start + lead, whole, MADV_DONTNEED) == 0 ? whole : 0;
 }
 
-static void free_data(struct ws_memory *memory, const struct ws_scratch *scratch)
+static void limit_slack(struct ws_memory *memory, struct ws_scratch *scratch)
+{
+    size_t slack = scratch->capacity - scratch->room;
+    if (is_mapped(scratch) || slack < memory->pages.page_bytes)
+        return;
+    if (memory->slack_bytes + slack > allowance(memory, MAX_SLACK_BYTES)) {
+        drop_pages(memory, scratch->data + scratch->room, slack);
+        return;
+    }
+    scratch->slack = slack;
+    memory->slack_bytes += slack;
+}
+
+/* Gives the bytes of a heap buffer that may be resident. */
+static size_t end_slack(struct ws_memory *memory, struct ws_scratch *scratch)
+{
+    size_t resident = ws_min(scratch->room + scratch->slack, scratch->capacity);
+    if (scratch->slack)
+        memory->slack_bytes -= scratch->slack;
+    scratch->slack = 0;
+    return resident;
+}
+
+static void free_data(struct ws_memory *memory, struct ws_scratch *scratch)
 {
     if (is_mapped(scratch)) {
         munmap(scratch->data, scratch->capacity);
     } else if (scratch->data) {
         dallocx(scratch->data, heap_flags(memory));
-        note_freed(memory, scratch->room);
+        note_freed(memory, end_slack(memory, scratch));
     }
 }
 
@@ -67,10 +100,9 @@ static bool move_to(struct ws_memory *memory, struct ws_scratch *scratch, size_t
     if (!data)
         return false;
     if (!is_mapped(scratch)) {
-        if (scratch->used)
+        if (scratch->data)
             memcpy(data, scratch->data, scratch->used);
-        if (capacity <= MAX_HEAP_BYTES)
-            note_reused(memory, scratch->room);
+
         free_data(memory, scratch);
     } else if (mremap(scratch->data, scratch->capacity, capacity, MREMAP_MAYMOVE | MREMAP_FIXED,
                       data) == MAP_FAILED) {
@@ -108,13 +140,14 @@ int ws_scratch_grow(struct ws_memory *memory, struct ws_scratch *scratch, size_t
     int rc = ws_account_charge(&memory->account, added, err);
     if (rc)
         return rc;
-    if (room > scratch->capacity && !move_to(memory, scratch, capacity_for(scratch, room))) {
+    bool moves = room > scratch->capacity;
+    if (moves && !move_to(memory, scratch, capacity_for(scratch, room))) {
         ws_account_credit(&memory->account, added);
         return ws_fail_memory(err);
     }
-    if (!is_mapped(scratch))
-        note_reused(memory, added);
     scratch->room = room;
+    if (moves)
+        limit_slack(memory, scratch);
     return 0;
 }
 
@@ -131,39 +164,40 @@ int ws_scratch_append(struct ws_memory *memory, struct ws_scratch *scratch, cons
     return 0;
 }
 
+static void set_room(struct ws_memory *memory, struct ws_scratch *scratch, size_t room)
+{
+    ws_account_credit(&memory->account, scratch->room - room);
+    scratch->room = room;
+}
+
 void ws_scratch_trim(struct ws_memory *memory, struct ws_scratch *scratch)
 {
     if (!scratch->used) {
         ws_scratch_free(memory, scratch);
-        return;
-    }
-    size_t room = scratch->used;
-    if (is_mapped(scratch)) {
-        room = ws_round_up(room, memory->pages.page_bytes);
-        madvise(scratch->data + room, scratch->room - room, MADV_DONTNEED);
-    } else {
-        uint8_t *data = rallocx(scratch->data, room, heap_flags(memory));
+    } else if (is_mapped(scratch)) {
+        size_t spare = scratch->room - scratch->used;
+        set_room(memory, scratch,
+                 scratch->room - drop_pages(memory, scratch->data + scratch->used, spare));
+    } else if (scratch->room > scratch->used || scratch->slack) {
+        uint8_t *data = rallocx(scratch->data, scratch->used, heap_flags(memory));
         if (!data)
             return;
-        note_freed(memory, data == scratch->data ? scratch->room - room : scratch->room);
+        size_t resident = end_slack(memory, scratch);
+        note_freed(memory, data == scratch->data ? resident - scratch->used : resident);
         scratch->data = data;
-        scratch->capacity = room;
+        scratch->capacity = nallocx(scratch->used, 0);
+        set_room(memory, scratch, scratch->used);
+        limit_slack(memory, scratch);
     }
-    ws_account_credit(&memory->account, scratch->room - room);
-    scratch->room = room;
 }
 
 size_t ws_scratch_release(struct ws_memory *memory, const struct ws_scratch *scratch, size_t offset,
                           size_t bytes)
 {
-    size_t page_bytes = memory->pages.page_bytes;
-    size_t first = ws_round_up(offset, page_bytes);
-    size_t end = (offset + bytes) / page_bytes * page_bytes;
-    if (!is_mapped(scratch) || first >= end ||
-        madvise(scratch->data + first, end - first, MADV_DONTNEED))
-        return 0;
-    ws_account_credit(&memory->account, end - first);
-    return end - first;
+    size_t dropped = is_mapped(scratch) ? drop_pages(memory, scratch->data + offset, bytes) : 0;
+    if (dropped)
+        ws_account_credit(&memory->account, dropped);
+    return dropped;
 }
 
 void ws_scratch_free(struct ws_memory *memory, struct ws_scratch *scratch)

@@ -9,6 +9,7 @@ struct ws_scratch {
     size_t used;
     size_t room; /* charged to the budget, and so free to write */
     size_t capacity;
+    size_t slack; /* beyond `room`: not charged, but maybe resident from an earlier use */
 };
 
 /* Makes `room - used` at least `bytes`. May move the data. */

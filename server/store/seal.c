@@ -153,6 +153,10 @@ int ws_table_seal(struct ws_table *table, json_t *manifest, int *fd, uint64_t *h
     struct ws_region *regions[TABLE_COUNT];
     rc = write_tables(table, tables, text, regions, err);
     free(text);
+    if (!rc) {
+        ws_regions_unmap(memory);
+        rc = ws_crew_wait(memory->crew, err);
+    }
     if (!rc)
         rc = ws_arena_seal(memory->arena, ws_regions_end(memory), fd, err);
     if (!rc)

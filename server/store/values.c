@@ -9,7 +9,11 @@
 #define LARGE_COLUMN_BYTES (16 * WS_MIB)
 
 /* Smaller buffers are copied together; larger ones are kept as they are. */
-#define SMALL_PART_BYTES (256 * WS_KIB)
+#define SMALL_PART_BYTES (64 * WS_KIB)
+#define MAX_JOINED_BYTES WS_MIB
+
+/* Waking a thread takes longer than a smaller copy. */
+#define SHARED_COPY_BYTES (256 * WS_KIB)
 
 /* Values in scratch, and the chore of moving them to their place. They are counted in items, which
  * are fixed-width strings or else single bytes. */
@@ -76,9 +80,8 @@ static void move_parts(struct ws_values *values)
         part->slice_items = ws_max(step_bytes / placed_item_bytes(values), 1);
         uint64_t slices = (items + part->slice_items - 1) / part->slice_items;
         part->chore = (struct ws_chore){.run = move_slice, .end = end_move, .slices = slices};
-        /* Waking a thread takes longer than a small copy. */
         ws_crew_add(values->region->memory->crew, &part->chore,
-                    part->scratch.used < SMALL_PART_BYTES ? 0 : slices);
+                    part->scratch.used < SHARED_COPY_BYTES ? 0 : slices);
     }
     values->last = NULL;
 }
@@ -97,7 +100,8 @@ static int add_part(struct ws_memory *memory, struct ws_values *values, struct w
                     uint64_t item_bytes, struct ws_error *err)
 {
     struct ws_part *last = values->last;
-    if (last && last->item_bytes == item_bytes && scratch->used < SMALL_PART_BYTES)
+    if (last && last->item_bytes == item_bytes && scratch->used < SMALL_PART_BYTES &&
+        last->scratch.used + scratch->used < MAX_JOINED_BYTES)
         return ws_scratch_append(memory, &last->scratch, scratch->data, scratch->used, err);
     struct ws_part *part = malloc(sizeof *part);
     if (!part)
@@ -109,6 +113,8 @@ static int add_part(struct ws_memory *memory, struct ws_values *values, struct w
     *scratch = (struct ws_scratch){0};
     if (!values->region)
         ws_scratch_trim(memory, &part->scratch);
+    if (last)
+        ws_scratch_trim(memory, &last->scratch);
     *(last ? &last->next : &values->first) = part;
     values->last = part;
     return 0;

@@ -13,7 +13,7 @@
 #include <zlib.h>
 
 enum {
-    ADVICE_POPULATE_WRITE = 23,
+    ADVICE_POPULATE_READ = 22,
     ADVICE_COLLAPSE = 25,
     BLOCK_BYTES = 100000
 };
@@ -125,7 +125,7 @@ static void test_a_huge_budget_leaves_clients_address_space(void **state)
 
 struct filling {
     struct rig *rig;
-    int refused_advice[2];
+    int first_refused_advice; /* as by a kernel that knows only the older ones */
     int rc;
 };
 
@@ -155,9 +155,9 @@ static void *fill_under_filter(void *context)
 {
     struct filling *filling = context;
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    for (size_t i = 0; i < 2 && filling->refused_advice[i]; i++)
+    if (filling->first_refused_advice)
         filling->rc |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(madvise), 1,
-                                        SCMP_A2(SCMP_CMP_EQ, filling->refused_advice[i]));
+                                        SCMP_A2(SCMP_CMP_GE, filling->first_refused_advice));
     filling->rc |= seccomp_load(filter);
     seccomp_release(filter);
     if (!filling->rc)
@@ -166,10 +166,10 @@ static void *fill_under_filter(void *context)
 }
 
 /* Gives the bytes on huge pages. rig_seal checks the CRC, and that every page is paid for. */
-static uint64_t fill_without(int advice, int other_advice)
+static uint64_t fill_without(int first_advice)
 {
     struct rig rig = {0};
-    struct filling filling = {&rig, {advice, other_advice}, 0};
+    struct filling filling = {&rig, first_advice, 0};
     pthread_t thread;
     assert_ok(&rig, rig_open(&rig));
     assert_int_equal(pthread_create(&thread, NULL, fill_under_filter, &filling), 0);
@@ -187,22 +187,22 @@ static uint64_t fill_without(int advice, int other_advice)
 static void test_spans_fill_where_newer_calls_are_refused(void **state)
 {
     (void)state;
-    assert_int_equal(fill_without(ADVICE_COLLAPSE, 0), 0);
-    assert_int_equal(fill_without(ADVICE_COLLAPSE, ADVICE_POPULATE_WRITE), 0);
+    assert_int_equal(fill_without(ADVICE_COLLAPSE), 0);
+    assert_int_equal(fill_without(ADVICE_POPULATE_READ), 0);
 }
 
 static void test_huge_pages_are_used_unless_turned_off(void **state)
 {
     (void)state;
     setenv("WARMSET_HUGE_PAGES", "off", 1);
-    uint64_t huge_bytes = fill_without(0, 0);
+    uint64_t huge_bytes = fill_without(0);
     unsetenv("WARMSET_HUGE_PAGES");
     assert_int_equal(huge_bytes, 0);
     if (madvise(NULL, 0, ADVICE_COLLAPSE)) {
         print_message("this kernel has no MADV_COLLAPSE\n");
         skip();
     }
-    assert_in_range(fill_without(0, 0), WS_HUGE_PAGE_BYTES, 40 * WS_MIB);
+    assert_in_range(fill_without(0), WS_HUGE_PAGE_BYTES, 40 * WS_MIB);
 }
 
 static void test_spans_that_cannot_fit_are_refused_before_any_is_filled(void **state)
