@@ -1,0 +1,199 @@
+"""warmset's adapters beside each framework's own shuffled loader, all reading from RAM.
+
+A framework appears twice where it has two documented ways: row by row, which is what its tutorials
+show, and by shuffled indices with one gather for each batch, which is its best.
+"""
+
+import itertools
+
+import numpy as np
+
+import warmset
+from bench import icecube
+from bench.harness import CORES, Contender, forever, rate, timed
+from bench.icecube import BATCH
+
+PLAIN = "warmset batches"
+TF_ROWS, TF_BEST = "tf.data, shuffled rows", "tf.data, shuffled indices and tf.gather"
+TORCH_ROWS, TORCH_BEST = "DataLoader, shuffled rows", "DataLoader with a BatchSampler"
+GRAIN, HUGGING_FACE = "Grain MapDataset", "Hugging Face datasets"
+BUFFER = "tf.data, four files at a time and a buffer of 10,000"
+WEBDATASET = "WebDataset, tars in RAM and a buffer of 10,000"
+KERAS = "Keras fit's own array slicing"
+JAX_COPY = "limit: jax.device_put of one ready batch"
+RIVALS = {
+    "warmset to_jax": [GRAIN],
+    "warmset to_keras": [KERAS],
+    "warmset to_tf": [TF_ROWS, TF_BEST],
+    "warmset to_torch": [TORCH_ROWS, TORCH_BEST],
+}
+
+
+def measured(streams, facts, seconds):
+    """`streams` maps a label to an endless iterator of `(x, y)`, or of a dict of them."""
+    fixed = {}
+    for label, stream in streams.items():
+        first_seconds, first = timed(stream.__next__)
+        batches = [first, *itertools.islice(stream, 3)]
+        pairs = [(b["x"], b["y"]) if isinstance(b, dict) else b for b in batches]
+        fixed["shards", label] = icecube.check_batches(pairs, facts)
+        fixed["first", label] = 1e3 * first_seconds
+    while True:
+        yield fixed | {label: rate(s, BATCH, seconds) / 1e6 for label, s in streams.items()}
+
+
+def ours(paths):
+    return warmset.load(paths).batches(BATCH, seed=0, remainder="drop")
+
+
+def with_tensorflow(paths, facts, seconds):
+    import tensorflow as tf
+
+    x, y = map(tf.constant, icecube.read(paths, facts))
+    dataset, auto, rows = tf.data.Dataset, tf.data.AUTOTUNE, facts["rows"]
+    per_shard = rows // icecube.SHARDS
+
+    def shard(number):
+        span = slice(number * per_shard, (number + 1) * per_shard)
+        return dataset.from_tensor_slices((x[span], y[span]))
+
+    def permutation(_):
+        order = tf.random.shuffle(tf.range(rows))[: rows // BATCH * BATCH]
+        return dataset.from_tensor_slices(tf.reshape(order, (-1, BATCH)))
+
+    files = dataset.range(icecube.SHARDS).shuffle(icecube.SHARDS).repeat()
+    pipelines = {
+        "warmset to_tf": ours(paths).to_tf().repeat(),
+        TF_ROWS: dataset.from_tensor_slices((x, y)).shuffle(rows).repeat().batch(BATCH).prefetch(2),
+        TF_BEST: dataset.from_tensors(0)
+        .repeat()
+        .flat_map(permutation)
+        .map(lambda i: (tf.gather(x, i), tf.gather(y, i)), auto)
+        .prefetch(2),
+        BUFFER: files.interleave(shard, 4).shuffle(10_000).batch(BATCH).prefetch(2),
+    }
+    yield from measured({label: iter(each) for label, each in pipelines.items()}, facts, seconds)
+
+
+def with_torch(paths, facts, seconds):
+    import torch
+    from torch.utils import data
+
+    tensors = data.TensorDataset(*map(torch.from_numpy, icecube.read(paths, facts)))
+    sampler = data.BatchSampler(data.RandomSampler(tensors), BATCH, drop_last=True)
+    loaders = {
+        PLAIN: ours(paths),
+        "warmset to_torch": ours(paths).to_torch(),
+        TORCH_ROWS: data.DataLoader(tensors, BATCH, shuffle=True, drop_last=True),
+        TORCH_BEST: data.DataLoader(tensors, None, sampler=sampler),
+    }
+    yield from measured({label: forever(each) for label, each in loaders.items()}, facts, seconds)
+
+
+def with_jax_and_keras(paths, facts, seconds):
+    import jax
+    from keras.src.trainers.data_adapters import get_data_adapter
+
+    def as_fit_reads(*data, **options):
+        adapter = get_data_adapter(*data, shuffle=True, **options)
+        while True:
+            adapter.on_epoch_begin()
+            yield from adapter.get_jax_iterator()
+            adapter.on_epoch_end()
+
+    streams = {
+        "warmset to_jax": map(jax.block_until_ready, forever(ours(paths).to_jax())),
+        "warmset to_keras": as_fit_reads(ours(paths).to_keras("x", "y")),
+        KERAS: as_fit_reads(*icecube.read(paths, facts), batch_size=BATCH),
+    }
+    ready = itertools.repeat(ours(paths).peek())
+    puts = (jax.block_until_ready(jax.device_put(batch)) for batch in ready)
+    for figures in measured(streams, facts, seconds):
+        yield figures | {("limit", JAX_COPY): rate(puts, BATCH, seconds) / 1e6}
+
+
+def with_grain(paths, facts, seconds):
+    import grain
+
+    x, y = icecube.read(paths, facts)
+
+    class Source:
+        def __len__(self):
+            return len(x)
+
+        def __getitem__(self, row):
+            return x[row], y[row]
+
+    batches = grain.MapDataset.source(Source()).shuffle(seed=0).repeat().batch(BATCH)
+    # Grain's guide advises no threads for data that is in memory.
+    options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+    yield from measured({GRAIN: iter(batches.to_iter_dataset(options))}, facts, seconds)
+
+
+def with_hugging_face(paths, facts, seconds):
+    import datasets
+    import pyarrow as pa
+
+    # As flat int16: its NumPy format is far slower for nested lists, and widens float16.
+    columns = dict(zip("xy", icecube.read(paths, facts), strict=True))
+    flat = {name: array.view(np.int16).reshape(len(array), -1) for name, array in columns.items()}
+    table = pa.table(
+        {name: pa.FixedSizeListArray.from_arrays(a.ravel(), a.shape[1]) for name, a in flat.items()}
+    )
+    source = datasets.Dataset(table).with_format("arrow")
+
+    def array(batch, name):
+        values = batch[name].combine_chunks().flatten().to_numpy()
+        return values.view(np.float16).reshape(-1, *columns[name].shape[1:])
+
+    stream = (
+        (array(batch, "x"), array(batch, "y"))
+        for epoch in itertools.count()
+        for batch in source.shuffle(seed=epoch, keep_in_memory=True).iter(BATCH, True)
+    )
+    yield from measured({HUGGING_FACE: stream}, facts, seconds)
+
+
+def with_webdataset(paths, facts, seconds):
+    import webdataset
+
+    def make(folder):
+        for number, path in enumerate(paths[:8]):
+            with np.load(path) as file, webdataset.TarWriter(str(folder / f"{number}.tar")) as tar:
+                for row, (x, y) in enumerate(zip(file["x"], file["y"], strict=True)):
+                    tar.write({"__key__": str(row), "bin": x.tobytes() + y.tobytes()})
+
+    def batch(samples):
+        rows = np.frombuffer(b"".join(s["bin"] for s in samples), np.float16).reshape(BATCH, -1)
+        return rows[:, :-2].reshape(-1, *icecube.SHAPE), rows[:, -2:]
+
+    tars, _ = icecube.cached(f"icecube-{facts['rows']}-tar", make)
+    samples = webdataset.WebDataset(tars, shardshuffle=len(tars)).shuffle(10_000)
+    stream = forever(samples.batched(BATCH, collation_fn=batch, partial=False))
+    for figures in measured({WEBDATASET: stream}, facts, seconds):
+        # One process for each core could at most multiply its rate.
+        yield figures | {WEBDATASET: figures[WEBDATASET] * CORES}
+
+
+def run(report):
+    arguments = (*icecube.shards(0.6), report.seconds)
+    contenders = [with_torch, with_tensorflow, with_jax_and_keras, with_grain]
+    contenders += [with_hugging_face, with_webdataset]
+    figures = report.race(*(Contender(each, arguments) for each in contenders), rounds=3)
+    title = "Shuffled batches of 4,096 rows of 1,344 bytes"
+    report.table("Loaders on 0.6 GB, batches of 4,096", "M rows/s", figures, chart=title)
+    report.table("A framework's own hand-over", "M rows/s", figures.only("limit"))
+    report.table("Time to the first batch, once the data is in RAM", "ms", figures.only("first"))
+    report.table("Shards that one batch draws on, of 120", "shards", figures.only("shards"))
+    plain = figures.median(PLAIN)
+    for adapter, rivals in RIVALS.items():
+        value, name = figures.median(adapter), adapter.removeprefix("warmset ")
+        report.target(f"{name} / plain batches", value / plain, at_least=0.7)
+        for rival in rivals:
+            report.target(f"{name} / {rival}", value / figures.median(rival), at_least=10)
+    for rival in TF_ROWS, TF_BEST, TORCH_ROWS, TORCH_BEST, GRAIN, HUGGING_FACE, WEBDATASET:
+        report.target(f"plain batches / {rival}", plain / figures.median(rival), at_least=15)
+    report.note(
+        f"WebDataset's rate is that of one process times {CORES}, and it reads 8 of the shards. "
+        "FFCV is not run: it needs OpenCV, CuPy and torchvision to build and import."
+    )

@@ -1,0 +1,86 @@
+"""Batches of ragged sequences, and of windows over a token stream."""
+
+import numpy as np
+
+import warmset
+from bench.harness import Contender, forever, rate
+
+SIZE, LENGTH, WINDOW = 256, 512, 2048
+
+
+def ragged(rows):
+    """Row i counts up from i."""
+    lengths = np.random.default_rng(0).integers(16, LENGTH + 1, rows)
+    offsets = np.cumsum([0, *lengths])
+    values = np.arange(offsets[-1], dtype=np.int32)
+    values -= np.repeat((offsets[:-1] - np.arange(rows)).astype(np.int32), lengths)
+    return values, offsets
+
+
+def rates(streams, check, seconds):
+    for stream in streams.values():
+        check(np.asarray(next(stream)))
+    while True:
+        yield {label: rate(stream, SIZE, seconds) / 1e3 for label, stream in streams.items()}
+
+
+def index_batches(rows):
+    return forever(
+        np.random.default_rng(0).permutation(rows)[: rows // SIZE * SIZE].reshape(-1, SIZE)
+    )
+
+
+def padded(rows, seconds):
+    import tensorflow as tf
+
+    values, offsets = ragged(rows)
+    lengths = np.diff(offsets)
+
+    def check(batch):
+        steps = np.arange(LENGTH)
+        assert np.array_equal(batch, (batch[:, :1] + steps) * (steps < lengths[batch[:, :1]]))
+
+    def by_numpy(chosen):
+        out = np.zeros((SIZE, LENGTH), np.int32)
+        for row, start, stop in zip(out, offsets[chosen], offsets[chosen + 1], strict=True):
+            row[: stop - start] = values[start:stop]
+        return out
+
+    ds = warmset.put("ragged", {"tokens": np.split(values, offsets[1:-1])})
+    batches = ds.batches(SIZE, seed=0, remainder="drop", pad_to={"tokens": LENGTH})
+    tensor = tf.RaggedTensor.from_row_splits(values, offsets)
+    pipeline = tf.data.Dataset.range(rows).shuffle(rows).repeat().batch(SIZE)
+    pipeline = pipeline.map(
+        lambda i: tf.gather(tensor, i).to_tensor(shape=(SIZE, LENGTH)), tf.data.AUTOTUNE
+    )
+    streams = {
+        "warmset pad_to": (batch["tokens"] for batch in forever(batches)),
+        "NumPy, a slice for each row": map(by_numpy, index_batches(rows)),
+        "tf.data, tf.gather of a RaggedTensor": iter(pipeline.prefetch(2)),
+    }
+    yield from rates(streams, check, seconds)
+
+
+def windowed(tokens, seconds):
+    stream = np.resize(np.arange(65521, dtype=np.uint16), tokens // WINDOW * WINDOW)
+
+    def check(batch):
+        assert batch.dtype == np.int32
+        assert np.array_equal(batch, (batch[:, :1] + np.arange(WINDOW)) % 65521)
+
+    windows = warmset.put("stream", {"tokens": stream}).windows("tokens", WINDOW)
+    batches = windows.batches(SIZE, seed=0, remainder="drop", cast={"tokens": "int32"})
+    rows = stream.reshape(-1, WINDOW)
+    streams = {
+        "warmset windows and cast": (batch["tokens"] for batch in forever(batches)),
+        "np.take and astype": (rows.take(i, 0).astype(np.int32) for i in index_batches(len(rows))),
+    }
+    yield from rates(streams, check, seconds)
+
+
+def run(report):
+    scale = 1 if report.quick else 3
+    figures = report.race(Contender(padded, (200_000 * scale, report.seconds)))
+    report.table("Ragged sequences padded to 512, batches of 256", "k rows/s", figures)
+    figures = report.race(Contender(windowed, (100_000_000 * scale, report.seconds)))
+    report.table("Windows of 2,048 tokens as int32, batches of 256", "k rows/s", figures)
