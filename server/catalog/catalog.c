@@ -61,17 +61,25 @@ struct ws_entry *ws_catalog_find_id(const struct ws_catalog *catalog, const char
     return found;
 }
 
+static bool grants(const struct ws_entry *entry, const struct ws_wish *wish)
+{
+    struct ws_wish had = {ws_entry_text(entry, "identity"), ws_entry_text(entry, "name"),
+                          json_object_get(entry->manifest, "columns"), ws_entry_is(entry, "made")};
+    return entry->name_count && ws_wish_covers(&had, wish);
+}
+
 struct ws_entry *ws_catalog_match(const struct ws_catalog *catalog, const struct ws_wish *wish)
 {
+    /* A name that already has the data must not move to a copy with fewer columns. */
+    struct ws_wish whole = *wish;
+    const struct ws_name *name = ws_catalog_find(catalog, wish->name);
+    if (name && grants(name->entry, wish) && ws_columns_cover(name->columns, wish->columns))
+        whole.columns = name->columns;
     /* The newest wins, so that a reload also serves those who ask under another name. */
-    for (struct ws_entry *entry = catalog->entries; entry; entry = entry->next) {
-        struct ws_wish had = {ws_entry_text(entry, "identity"), ws_entry_text(entry, "name"),
-                              json_object_get(entry->manifest, "columns"),
-                              ws_entry_is(entry, "made")};
-        if (entry->name_count && ws_wish_covers(&had, wish))
-            return entry;
-    }
-    return NULL;
+    struct ws_entry *entry = catalog->entries;
+    while (entry && !grants(entry, &whole))
+        entry = entry->next;
+    return entry;
 }
 
 int ws_catalog_admit(const struct ws_catalog *catalog, const char *name, struct ws_error *err)

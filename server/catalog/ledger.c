@@ -7,14 +7,19 @@
 
 enum {
     MEASURE_EVERY_NS = 100 * 1000 * 1000,
-    /* Freeing hundreds of GB takes this long. A load stuck on a dead disk may never free. */
-    LONGEST_WAIT_SECONDS = 60
+    /* Generous bounds on freeing. A cancelled load that is stuck on a dead disk never frees. */
+    FREEING_SECONDS = 5,
+    FREED_GIB_PER_SECOND = 1
 };
 
 void ws_ledger_init(struct ws_ledger *ledger, struct ws_budget_setting setting)
 {
-    *ledger = (struct ws_ledger){
-        .setting = setting, .mutex = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER};
+    *ledger = (struct ws_ledger){.setting = setting, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&ledger->freed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     ws_ledger_measure(ledger);
 }
 
@@ -26,7 +31,8 @@ void ws_ledger_measure(struct ws_ledger *ledger)
      * they took. Only loads are mapped here, and the mark stays up when one unmaps to seal. */
     ledger->touched_bytes =
         ws_min(ledger->loading_bytes, ws_max(ledger->touched_bytes, machine.resident_bytes));
-    uint64_t held = ledger->sealed_bytes + ledger->ending_bytes + ledger->touched_bytes;
+    uint64_t held = ledger->sealed_bytes + ledger->touched_bytes + ledger->ending_bytes -
+                    ws_min(ledger->hollow_bytes, ledger->ending_bytes);
     ledger->ceiling_bytes = ws_machine_ceiling(&machine, ledger->setting);
     ledger->budget_bytes = ws_machine_budget(&machine, ledger->setting, held);
     ledger->measured_ns = ws_now_ns();
@@ -107,17 +113,20 @@ bool ws_share_reserve(struct ws_share *share, uint64_t bytes)
     return take(share, bytes, false);
 }
 
-void ws_share_wait(struct ws_share *share)
+bool ws_share_wait(struct ws_share *share)
 {
     struct ws_ledger *ledger = share->ledger;
     struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += LONGEST_WAIT_SECONDS;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
     pthread_mutex_lock(&ledger->mutex);
-    while (!share->ending && ledger->ending_bytes && !fits(ledger, 0, ledger->ending_bytes))
-        if (pthread_cond_timedwait(&ledger->freed, &ledger->mutex, &deadline))
-            break;
+    deadline.tv_sec +=
+        FREEING_SECONDS + (time_t)(ledger->ending_bytes / WS_GIB / FREED_GIB_PER_SECOND);
+    bool in_time = true;
+    while (in_time && !share->ending && ledger->ending_bytes &&
+           !fits(ledger, 0, ledger->ending_bytes))
+        in_time = pthread_cond_timedwait(&ledger->freed, &ledger->mutex, &deadline) == 0;
     pthread_mutex_unlock(&ledger->mutex);
+    return in_time;
 }
 
 /* With the mutex held. */
@@ -153,6 +162,8 @@ void ws_share_end(struct ws_share *share)
 {
     pthread_mutex_lock(&share->ledger->mutex);
     uint64_t bytes = share->bytes;
+    share->hollow_bytes = bytes - ws_min(bytes, share->ledger->touched_bytes);
+    share->ledger->hollow_bytes += share->hollow_bytes;
     subtract(share, bytes);
     share->ending = true;
     share->bytes = bytes;
@@ -164,6 +175,7 @@ void ws_share_close(struct ws_share *share, uint64_t sealed_bytes)
 {
     pthread_mutex_lock(&share->ledger->mutex);
     subtract(share, share->bytes);
+    share->ledger->hollow_bytes -= share->hollow_bytes;
     share->ledger->sealed_bytes += sealed_bytes;
     pthread_mutex_unlock(&share->ledger->mutex);
 }

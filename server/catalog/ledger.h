@@ -13,6 +13,7 @@ struct ws_ledger {
     uint64_t loading_bytes;
     uint64_t touched_bytes; /* the part of `loading_bytes` that is known to be in RAM */
     uint64_t ending_bytes;  /* given up, but not yet back with the kernel */
+    uint64_t hollow_bytes;  /* the part of `ending_bytes` that never was in RAM */
     uint64_t ceiling_bytes;
     uint64_t budget_bytes;
     uint64_t measured_ns;
@@ -22,6 +23,7 @@ struct ws_ledger {
 struct ws_share {
     struct ws_ledger *ledger;
     uint64_t bytes;
+    uint64_t hollow_bytes;
     bool ending;
 };
 
@@ -47,9 +49,11 @@ void ws_ledger_free(struct ws_ledger *ledger, uint64_t bytes);
 /* Takes `bytes` if they are free at this moment. */
 bool ws_share_take(struct ws_share *share, uint64_t bytes);
 
-/* Takes them if they are free once all that is ending has gone, which ws_share_wait awaits. */
+/* Takes them if they are free once all that is ending has gone. */
 bool ws_share_reserve(struct ws_share *share, uint64_t bytes);
-void ws_share_wait(struct ws_share *share);
+
+/* False if it has not gone in the time that freeing it can take. */
+bool ws_share_wait(struct ws_share *share);
 
 void ws_share_give_back(struct ws_share *share, uint64_t bytes);
 uint64_t ws_share_bytes(struct ws_share *share);

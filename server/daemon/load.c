@@ -67,9 +67,14 @@ static int take(void *context, uint64_t bytes, struct ws_error *err)
         return 0;
     struct plea plea = {load, bytes, err, 0};
     ws_tasks_call(&load->server->tasks, make_room, &plea);
-    if (!plea.rc)
-        ws_share_wait(&load->share);
-    return plea.rc;
+    if (plea.rc || ws_share_wait(&load->share))
+        return plea.rc;
+    ws_share_give_back(&load->share, bytes);
+    char size[WS_SIZE_TEXT_BYTES];
+    return ws_fail(err, WS_NO_MEMORY,
+                   "the data does not fit in memory: it needs %s more, which a cancelled load "
+                   "holds while it waits on a disk. To free it, run: warmset restart",
+                   ws_format_size(bytes, size));
 }
 
 static void give_back(void *context, uint64_t bytes)

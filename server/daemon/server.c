@@ -262,6 +262,7 @@ static bool is_finished(const struct ws_server *server)
 void ws_server_run(struct ws_server *server)
 {
     server->fate = WS_SERVING;
+    server->repair_ns = ws_now_ns(); /* nothing watched the folder until now */
     reap_peers(server);
     ws_upkeep_run(server);
     while (!is_finished(server))

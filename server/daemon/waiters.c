@@ -53,6 +53,8 @@ static int give_name(struct ws_request *request, struct ws_entry *entry, struct 
     struct ws_catalog *catalog = &request->server->catalog;
     const struct ws_wish *wish = &request->ticket.wish;
     *out = ws_catalog_name_of(catalog, entry);
+    if (*out && !ws_columns_cover((*out)->columns, wish->columns))
+        *out = NULL;
     if (ws_ticket_is(&request->ticket, "temporary") ||
         (*out && !request->given_name && !ws_catalog_find(catalog, wish->name)))
         return 0;

@@ -9,6 +9,7 @@ import pytest
 
 import warmset
 from support import scene
+from support.commands import output
 from support.scene import MIB, Process, ask
 from support.server import pid_of, wait_until
 
@@ -173,3 +174,18 @@ def test_an_endless_producer_stops_at_the_budget():
     with pytest.raises(warmset.BudgetError):
         warmset.put("endless", endless, version=1)
     assert scene.used_bytes() == 0
+
+
+def test_memory_stuck_on_a_dead_disk_is_reported_and_a_restart_frees_it(load, tmp_path):
+    (tmp_path / "slow").mkdir()
+    for index in range(40):
+        (tmp_path / "slow" / f"{index}.txt").write_text(("x" * 1023 + "\n") * 1024)
+    with scene.stalled(tmp_path / "slow" / "21.txt") as held:
+        with scene.begin(str(tmp_path / "slow")):
+            scene.await_opener(held)
+            wait_until(lambda: scene.used_bytes() >= 40 * MIB)
+        wait_until(lambda: not scene.waiters())
+        with pytest.raises(warmset.BudgetError, match=r"waits on a disk.*warmset restart"):
+            load("new", 40)
+        output(scene.BIN / "warmset", "restart")
+        assert len(load("new", 40)) == 40

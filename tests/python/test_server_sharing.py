@@ -66,6 +66,21 @@ def test_some_columns_attach_to_warm_data_and_leave_its_name_whole(paths):
     assert scene.names() == ["all"]
 
 
+def test_a_name_does_not_move_to_a_newer_copy_with_fewer_columns(paths):
+    warmset.load(paths, name="all").close()
+    warmset.load(paths, name="some", columns=["x"], reload=True).close()
+    warmset.load(paths, name="all", columns=["x"]).close()
+    assert scene.is_whole(warmset.attach("all"))
+
+
+def test_a_loads_name_always_attaches_to_the_columns_that_it_asked_for(paths):
+    warmset.load(paths, name="all").close()
+    warmset.load(paths, name="some", columns=["x"]).close()
+    warmset.drop("all")
+    assert scene.is_whole(warmset.attach(warmset.load(paths).name))
+    assert len({each["id"] for each in ask("list")["datasets"]}) == 1
+
+
 def test_more_columns_than_are_warm_are_read(paths):
     warmset.load(paths, name="data", columns=["x"]).close()
     assert scene.is_whole(warmset.load(paths, name="data"))
