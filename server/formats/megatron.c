@@ -83,8 +83,8 @@ static int read_lengths(const struct index *index, struct ws_builder *builder, u
     int rc = 0;
     *bytes = 0;
     for (uint64_t first = 0; !rc && first < index->sequences; first += BLOCK_SEQUENCES) {
-        int32_t lengths[BLOCK_SEQUENCES];
-        uint64_t offsets[BLOCK_SEQUENCES];
+        int32_t lengths[BLOCK_SEQUENCES] = {0};
+        uint64_t offsets[BLOCK_SEQUENCES] = {0};
         size_t count = ws_min(index->sequences - first, BLOCK_SEQUENCES);
         rc = read_at(index, lengths, count * sizeof *lengths,
                      HEADER_BYTES + first * sizeof *lengths, err);

@@ -152,9 +152,7 @@ def tfds_features(tfds):
             "raw": tensor((3,), np.float16, "bytes"),
             "packed": tensor((None, 3), np.uint8, "zlib"),
             "free": tensor((None, None), np.int32, "zlib"),
-            "objects": f.Sequence(
-                {"box": f.BBoxFeature(), "kind": f.ClassLabel(names="xyz".split("y"))}
-            ),
+            "objects": f.Sequence({"box": f.BBoxFeature(), "kind": f.ClassLabel(names=["x", "z"])}),
             "frames": f.Sequence(tensor((2,), np.uint8, "zlib")),
             "clips": f.Sequence(tensor((None,), np.uint8, "bytes")),
             "words": f.Sequence(f.Sequence(f.Text())),
