@@ -22,7 +22,19 @@ CORE = [
     "test_server_survival.py::test_dropped_and_replaced_data_stays_so_after_a_kill_and_still_counts",
     "test_server_survival.py::test_restart_keeps_every_dataset_and_runs_the_new_program",
 ]
-WIDE = ["test_confined.py", "test_server_sharing.py", "test_server_memory.py"]
+WIDE = [
+    f"test_{part}.py"
+    for part in [
+        "confined",
+        "numpy_files",
+        "formats_example",
+        "put",
+        "views",
+        "batches",
+        "server_sharing",
+        "server_memory",
+    ]
+]
 
 
 def run_confined(how, tests):

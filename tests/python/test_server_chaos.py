@@ -31,7 +31,7 @@ NURSERY = """
         else: dataset = warmset.load(paths, name=name, reload=step == 4)
         assert scene.is_whole(dataset, rows), "wrong rows"
         return dataset
-    seed = 0
+    seed = int(sys.argv[4]) << 20
     while os.read(0, 1):
         seed += 1
         if pid := os.fork():
@@ -73,15 +73,18 @@ def check_catalog(socket_path, anchor_id):
             assert scene.is_whole(dataset, ROWS)
 
 
-@pytest.mark.parametrize("rounds", [6, pytest.param(1000, marks=pytest.mark.stress)])
-def test_random_kills_leave_a_true_catalog(rounds, socket_path, tmp_path):
+@pytest.mark.parametrize(
+    ("rounds", "seed"),
+    [(6, 0), *(pytest.param(250, seed, marks=pytest.mark.stress) for seed in range(1, 5))],
+)
+def test_random_kills_leave_a_true_catalog(rounds, seed, socket_path, tmp_path):
     paths = scene.write_shards(tmp_path / "data", rows=ROWS // 4)
     complaints = tmp_path / "complaints"
     complaints.touch()
     anchor = warmset.load(paths, name="anchor")
     anchor_id = warmset.info("anchor")["id"]
-    draw = random.Random(0)
-    with anchor, Process(NURSERY, paths, ROWS, complaints) as nursery:
+    draw = random.Random(seed)
+    with anchor, Process(NURSERY, paths, ROWS, complaints, seed) as nursery:
         for _ in range(rounds):
             clients = []
             for _ in range(3):

@@ -9,7 +9,6 @@ import pytest
 
 import warmset
 from support import scene
-from support.commands import output
 from support.scene import MIB, Process, ask
 from support.server import pid_of, wait_until
 
@@ -176,7 +175,7 @@ def test_an_endless_producer_stops_at_the_budget():
     assert scene.used_bytes() == 0
 
 
-def test_memory_stuck_on_a_dead_disk_is_reported_and_a_restart_frees_it(load, tmp_path):
+def test_the_memory_of_a_load_cancelled_on_a_dead_disk_serves_the_next(load, tmp_path):
     (tmp_path / "slow").mkdir()
     for index in range(40):
         (tmp_path / "slow" / f"{index}.txt").write_text(("x" * 1023 + "\n") * 1024)
@@ -185,7 +184,31 @@ def test_memory_stuck_on_a_dead_disk_is_reported_and_a_restart_frees_it(load, tm
             scene.await_opener(held)
             wait_until(lambda: scene.used_bytes() >= 40 * MIB)
         wait_until(lambda: not scene.waiters())
-        with pytest.raises(warmset.BudgetError, match=r"waits on a disk.*warmset restart"):
-            load("new", 40)
-        output(scene.BIN / "warmset", "restart")
         assert len(load("new", 40)) == 40
+
+
+READERS = """
+    dataset = warmset.attach("text")
+    def private_kib():
+        with open("/proc/self/smaps_rollup") as file:
+            return sum(int(line.split()[1]) for line in file if line.startswith("Private_Dirty"))
+    def read():
+        before = private_kib()
+        seen = sum(batch["text"].values.nbytes for batch in dataset.batches(4096, seed=0))
+        say(seen, private_kib() - before)
+    dataset["text"].values.max()  # mapped here too, so that no reader is a page's only user
+    dataset["text"].offsets.max()
+    race(8, read)
+"""
+
+
+@pytest.mark.unsanitized
+def test_eight_forked_readers_of_a_million_text_rows_share_one_copy(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARMSET_MEMORY", "256M")
+    (tmp_path / "rows.txt").write_bytes((b"x" * 100 + b"\n") * 1_000_000)
+    warmset.load(tmp_path / "rows.txt", name="text").close()
+    assert scene.used_bytes() < 1.05 * 108e6
+    with Process(READERS) as readers:
+        for _ in range(8):
+            seen, private_kib = map(int, readers.hear().split())
+            assert seen == 100_000_000 and private_kib < 20_000
