@@ -1,6 +1,7 @@
 """Every way to install with pip gives a working product. These use pip's and apt's mirrors."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -110,19 +111,16 @@ def test_pip_names_the_system_packages_that_are_missing(oldest, tmp_path, monkey
 @pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("debootstrap"), reason="needs root and debootstrap"
 )
-def test_the_wheel_runs_on_a_bare_ubuntu_22_04_with_no_network(oldest, tmp_path):
+def test_the_wheel_runs_on_a_bare_system_with_no_network(tmp_path):
     root = tmp_path / "root"
-    output(
-        "debootstrap",
-        "--variant=minbase",
-        "--components=main,universe",
-        "--include=python3-venv",
-        "jammy",
-        root,
-    )
+    system = platform.freedesktop_os_release()
+    components = "--components=main,universe" if system["ID"] == "ubuntu" else "--components=main"
+    options = ["--variant=minbase", components, "--include=python3-venv"]
+    output("debootstrap", *options, system["VERSION_CODENAME"], root)
     assert not [*root.glob("usr/bin/*cc"), *root.glob("usr/include/*.h")]
-    pip = [find_python("3.10"), "-m", "pip"]
-    output(*pip, "download", "--dest", root / "wheels", oldest[1], PYTHONPATH="")
+    python = find_python((root / "usr/bin/python3").readlink().name.removeprefix("python"))
+    wheel = make_wheel(python)[1]
+    output(python, "-m", "pip", "download", "--dest", root / "wheels", wheel, PYTHONPATH="")
     (root / "job.py").write_text(MAIN_JOB)
     script = """
         mount -t proc proc /proc
