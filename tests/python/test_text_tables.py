@@ -214,6 +214,12 @@ def test_json_types_that_differ_between_blocks_and_files_are_merged(load, small_
         }
 
 
+def test_the_nan_and_infinity_that_python_writes_are_read(load):
+    rows = [{"x": float("nan"), "v": [1, float("-inf")], "s": "NaN"}, {"x": 2, "v": [], "s": ""}]
+    ds = load("\n".join(map(json.dumps, rows)), suffix="jsonl")
+    assert lists(ds) == {"x": [None, 2], "v": [[1, float("-inf")], []], "s": ["NaN", ""]}
+
+
 def test_json_keys_of_mixed_types_can_be_left_out_or_kept_as_text(load):
     files = f'{{"id": {2**64 - 1}, "x": 1}}\n{{"id": 2, "x": "a"}}\n', '{"id": 3, "x": [true]}\n'
     options = {"suffix": "jsonl", "features": {"id": "uint64", "x": "text"}}

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -16,7 +17,7 @@ from .text import Text, after_last_line
 _HEAD_CHARS = 1 << 20
 _SAMPLE_ROWS = 50
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_OPTIONS = {
+_OPTIONS: dict[str, Callable[[Any], object]] = {
     "delimiter": lambda value: isinstance(value, str) and re.fullmatch(r"[\t -!#-~]", value),
     "decimal": lambda value: value in (".", ","),
     "encoding": lambda value: isinstance(value, str),

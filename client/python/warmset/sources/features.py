@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._columns import as_dtype
 from .._errors import ColumnError, DataError, SchemaError
 from .flat import (
     BYTES_DTYPES,
@@ -22,7 +23,6 @@ from .flat import (
     is_wanted,
     null_of,
     nulls_as,
-    numpy_dtype,
 )
 from .options import Feature
 
@@ -57,8 +57,8 @@ def _absent(rows: int, feature: Feature) -> Flat:
     if dtype in BYTES_DTYPES:
         return Flat(dtype, np.zeros(0, np.uint8), (nothing,), valid={VALUES: np.zeros(rows, bool)})
     if shape is not None and None in shape:
-        return Flat(dtype, np.zeros(0, numpy_dtype(dtype)), (nothing,))
-    value = _default(default, numpy_dtype(dtype), None if shape is None else _sizes(shape))
+        return Flat(dtype, np.zeros(0, as_dtype(dtype)), (nothing,))
+    value = _default(default, as_dtype(dtype), None if shape is None else _sizes(shape))
     return from_array(np.broadcast_to(value, (rows, *value.shape)))
 
 
@@ -118,7 +118,7 @@ def _retype(column: Flat, name: str) -> Flat:
         return nulls_as(column, name)
     if name in BYTES_DTYPES:
         return _as_bytes(column, name)
-    dtype = numpy_dtype(name)
+    dtype = as_dtype(name)
     if column.dtype == "binary":
         counts, rest = np.divmod(column.lengths[-1], dtype.itemsize)
         if rest.any():

@@ -125,7 +125,10 @@ def data_files(files: list[File], format: str | None) -> list[File]:
     else:
         data = [file for file in files if not (file.root and _DESCRIBES.fullmatch(file.suffix))]
     if not data or all(file.root and _DESCRIBES.fullmatch(file.suffix) for file in data):
-        return _largest_kind(data or files)
+        largest = _largest_kind(data or files)
+        are_documents = format == "folder" or largest[0].named_format not in ("csv", "jsonl")
+        in_classes = [file for file in files if "/" in file.below_root]
+        return in_classes if are_documents and largest[0] in in_classes else largest
     if any(file.named_format != "image" and file.named_format in _MAGICS.values() for file in data):
         return [file for file in data if not (file.root and file.named_format == "image")]
     return data

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._columns import as_dtype
 from .._errors import DataError, SchemaError
 
 Array = NDArray[Any]
@@ -103,14 +104,6 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return f"V{dtype.itemsize}" if dtype.type is np.void else str(dtype.name)
 
 
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
-
-
 def null_of(dtype: np.dtype[Any]) -> Array | None:
     """NaN or NaT, if the type has one."""
     if dtype.kind in "mM":
@@ -178,7 +171,7 @@ def nulls_as(column: Flat, dtype: str) -> Flat:
         sizes = np.zeros(len(none), np.int64)
         nulls = Flat(dtype, np.zeros(0, np.uint8), (sizes,), valid={VALUES: none})
     else:
-        nulls = from_array(np.zeros(len(none), numpy_dtype(dtype)), none)
+        nulls = from_array(np.zeros(len(none), as_dtype(dtype)), none)
     return replace(
         nulls,
         lengths=column.lengths + nulls.lengths,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from .._errors import DataError, LimitError, SchemaError
+from .._errors import ColumnError, DataError, LimitError, SchemaError
 from .arrow import chunk_of, empty_batch, pa
 from .files import File
 from .flat import MAX_NESTING, is_wanted
@@ -30,7 +30,7 @@ _LONG_INTEGER = re.compile(r"[:,\[]\s*(-?\d{19,})\s*[,}\]]")
 @dataclass
 class JsonLines(Tables):
     _schemas: dict[str, Any] = field(default_factory=dict)
-    _tidied: set[tuple[str, int]] = field(default_factory=set)  # blocks, by file and line
+    _slow: set[tuple[str, int]] = field(default_factory=set)  # blocks, by file and line
     _schema: Any = None
 
     title = "JSON Lines"
@@ -41,9 +41,10 @@ class JsonLines(Tables):
         for line, block in self._blocks(file):
             found = self._infer(block) if _is_shallow(block) else None
             if found is None:
-                self._tidied.add((file.path, line))
+                self._slow.add((file.path, line))
+                rows = self._rows(block, line, lambda constant: 0.5)  # any float has its type
                 try:
-                    found = _parse(self._tidy(block, line), None).schema
+                    found = _parse("\n".join(map(json.dumps, rows)), None).schema
                 except pa.ArrowInvalid as error:
                     raise _conflict(f"in the rows from line {line}", error) from None
             wanted = [item for item in found if is_wanted(item.name, self.columns)]
@@ -82,10 +83,15 @@ class JsonLines(Tables):
         return _replaced(item.type, final)
 
     def read(self, file: File) -> Iterator[Any]:
+        if not self._schema.names and self.columns:
+            raise ColumnError(f"no object has any of the keys {self.columns}.")
         yield empty_batch(self._schema)
         for line, block in self._blocks(file):
-            tidy = self._tidy(block, line) if (file.path, line) in self._tidied else block
-            for batch in _parse(tidy, self._schema).to_batches():
+            if (file.path, line) in self._slow:
+                table = pa.Table.from_pylist(self._rows(block, line, float), self._schema)
+            else:
+                table = _parse(block, self._schema)
+            for batch in table.to_batches():
                 self._check_integers(batch, block, line)
                 yield batch
 
@@ -111,13 +117,13 @@ class JsonLines(Tables):
                 blocks = text.blocks(lambda ahead: [after_last_line(ahead)], str)
             yield from ((text.line, block) for block in blocks if block and not block.isspace())
 
-    def _tidy(self, block: str, first_line: int) -> str:
-        """Says which line is wrong, or else gives the wanted keys alone, as text if so asked."""
+    def _rows(self, block: str, first_line: int, constant: Callable[[str], float]) -> list[Any]:
+        """The slow way. It says which line is wrong, takes NaN, and gives only the wanted keys."""
         rows = []
         for number, line in enumerate(re.split(r"\r\n?|\n", block), first_line):
             if not line.strip():
                 continue
-            row = _loads(line, number)
+            row = _loads(line, number, constant)
             if not isinstance(row, dict):
                 raise DataError(f"line {number} is not a JSON object. Write one {{...}} a line.")
             row = {key: value for key, value in row.items() if is_wanted(key, self.columns)}
@@ -126,8 +132,8 @@ class JsonLines(Tables):
                     row[key] = json.dumps(value, ensure_ascii=False)
             if _depth(row) > MAX_NESTING:
                 raise _too_deep(number)
-            rows.append(json.dumps(row))
-        return "\n".join(rows)
+            rows.append(row)
+        return rows
 
 
 def _parse(block: str, schema: Any) -> Any:
@@ -140,9 +146,9 @@ def _parse(block: str, schema: Any) -> Any:
     )
 
 
-def _loads(text: str, line: int) -> Any:
+def _loads(text: str, line: int, constant: Callable[[str], float] = float) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=constant)
     except RecursionError:
         raise _too_deep(line) from None
     except ValueError as error:

@@ -231,7 +231,8 @@ def _unlabelled(draft: Dataset, match: _Match, paths: _Paths | None) -> DataErro
         which = paths.of_row(row)
     else:
         value = draft[str(match.ours)][row]
-        which = f"{match.ours} {bytes(value) if isinstance(value, memoryview) else value}"
+        shown = str(value, "utf-8", "replace") if isinstance(value, memoryview) else value
+        which = f"{match.ours} {shown}"
     count = "no label" if match.rows[row] == _NONE else "more than one label"
     return DataError(
         f"row {row} ({which}) has {count} in its column {match.theirs!r}; in all, {len(wrong):,} "

@@ -36,7 +36,7 @@ class Pipe:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         _pipes.add(self)
-        with contextlib.suppress(PermissionError):  # past the user's quota it stays small
+        with contextlib.suppress(OSError):  # past the user's quota it stays small
             fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self._capacity = fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ)
 

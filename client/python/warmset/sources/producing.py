@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._errors import DataError, Error, SchemaError
+from .._errors import DataError, Error, SchemaError, UsageError
 from . import values
 from .features import apply_features
 from .feed import Feed, Job, Slot
@@ -34,9 +34,10 @@ def put_data(feed: Feed, name: str, data: Any, features: dict[str, Feature] | No
 
 def shards_of(source: Source) -> list[File]:
     """The files that hold the source's rows. A reader may want any kind of file."""
-    files = everything = source.files()
+    everything = source.files()
+    files = [file for file in everything if file.path != source.labels] or everything
     if source.reader is None:
-        files = data_files(everything, source.format)
+        files = data_files(files, source.format)
     files = in_split(files, everything, source.split)
     if source.only is None:
         return files
@@ -60,6 +61,8 @@ def load_shards(feed: Feed, source: Source) -> None:
         _load_records(feed, source, files)
     elif format in PYTHON_FORMATS:
         _load_tables(feed, source, files, str(format))
+    elif source.listing is None and files:
+        raise UsageError(f"{files[0].path}: its format is not recognised. Name it with format=.")
     else:
         from .fetching import load_objects
 

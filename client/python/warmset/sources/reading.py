@@ -98,7 +98,7 @@ class Processes:
             with theirs:
                 # Its own session, so that Ctrl-C reaches only us.
                 child = subprocess.Popen(
-                    [sys.executable, "-c", program], stdin=theirs, start_new_session=True
+                    [sys.executable, "-c", program], stdin=theirs.fileno(), start_new_session=True
                 )
             self._children[threading.get_ident()] = child, link
         with _connection(link) as connection:

@@ -130,7 +130,7 @@ class Object(File):
                 yield from self.parts(first_bytes, self.size)
             else:
                 with explained(self.path):
-                    yield from map(memoryview, reply.stream(PART_BYTES))
+                    yield from (memoryview(part) for part in reply.stream(PART_BYTES))
 
         return stored(), encoded, ranged
 

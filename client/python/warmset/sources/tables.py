@@ -60,7 +60,7 @@ class Tables(abc.ABC):
             yield
         except (Error, MemoryError):
             raise
-        except (pa.ArrowException, OSError, EOFError, UnicodeError) as error:
+        except (pa.ArrowException, OSError, EOFError, UnicodeError, OverflowError) as error:
             check_is_data(file.head())
             cause = re.sub(r"Could not open .*?': ", "", str(error)).strip().rstrip(".")
             raise DataError(

@@ -56,7 +56,8 @@ def pieces(data: Any) -> Iterator[Any]:
         yield from arrow.batches_of(data)
     elif isinstance(data, Iterable) and not is_scalar(data):
         for item in data:
-            if not (isinstance(item, Mapping) or is_table(item) or getattr(item, "ndim", 0)):
+            is_array = hasattr(item, "__array__") and not is_scalar(item)
+            if not (isinstance(item, Mapping) or is_table(item) or is_array):
                 raise _not_a_chunk(item)
             yield from pieces(item)
             del item  # before the next one is made
@@ -152,9 +153,10 @@ def _is_numpy_series(value: Any) -> bool:
 
 def _as_array(name: str, value: Any) -> Array:
     try:
-        return np.asanyarray(value)
+        array: Array = np.asanyarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(f"column {name!r} cannot become a NumPy array: {error}") from error
+    return array
 
 
 def _unfit(name: str, value: object) -> DataError:
@@ -232,8 +234,8 @@ def _joined(name: str, lists: Sequence[Any]) -> Array | list[Any]:
             if len(dtypes) > 1 and not _promotes_exactly(dtypes):
                 found = " and ".join(sorted(map(str, dtypes)))
                 raise DataError(f"column {name!r} mixes arrays of {found}. Cast them to one dtype.")
-            concatenate: Any = np.ma.concatenate if masked else np.concatenate
-            return np.asanyarray(concatenate(lists))
+            joined: Array = np.ma.concatenate(lists) if masked else np.concatenate(lists)
+            return joined
     return list(chain.from_iterable(lists))
 
 
