@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import secrets
 import time
@@ -110,6 +111,10 @@ class Batches:
         """The same batches and cursor with other `Settings`."""
         return type(self)(self.dataset, self._reader.derive(**changes), self._cursor, self._stages)
 
+    def _detached(self) -> Batches:
+        """The same batches from the same place, with a cursor of their own."""
+        return type(self)(self.dataset, self._reader, copy.copy(self._cursor), self._stages)
+
     def peek(self) -> Any:
         """The first batch of the next pass. It uses nothing up."""
         start = self._cursor.upcoming()
@@ -180,11 +185,11 @@ class Batches:
 
         return show(self, *args, **options)
 
-    def to_jax(self, sharding: Any = None, **options: Any) -> Any:
+    def to_jax(self, sharding: Any = None) -> Batches:
         """These batches as `jax.Array`s laid out by `sharding`, transferred ahead of the step."""
         from .adapters.jax import to_jax
 
-        return to_jax(self, sharding, **options)
+        return to_jax(self, sharding)
 
     def to_keras(self, x: Any = None, y: Any = None, sample_weight: Any = None) -> Any:
         """Input for Keras's `fit`, `evaluate` and `predict`. Each is a name, a list or a dict."""
@@ -192,11 +197,11 @@ class Batches:
 
         return to_keras(self, x, y, sample_weight)
 
-    def to_tf(self, **options: Any) -> Any:
+    def to_tf(self, *, element_spec: Any = None) -> Any:
         """These batches as a `tf.data.Dataset`."""
         from .adapters.tensorflow import to_tf
 
-        return to_tf(self, **options)
+        return to_tf(self, element_spec=element_spec)
 
     def to_torch(self, **options: Any) -> Any:
         """These batches as tensors: an `IterableDataset` to loop over or give to a `DataLoader`."""
@@ -266,10 +271,11 @@ def open_batches(
     settings = replace(settings, rank=rank, world_size=world_size)
     if seed is None and shuffle and settings.world_size > 1:
         raise UsageError("Several ranks must shuffle alike. Pass the same seed= on all of them.")
+    seed_is_random = seed is None and shuffle
     if seed is None:
         seed = secrets.randbits(31) if shuffle else 0
     start = Place(whole_number("start_epoch", start_epoch, 0, 2**62))
-    cursor = Cursor(whole_number("seed", seed), start)
+    cursor = Cursor(whole_number("seed", seed), start, seed_is_random)
     reader = Reader(table, sampling, settings, agreement)
     if not reader.schedule.steps(cursor.seed, start.epoch):
         if settings.epochs is None:

@@ -75,14 +75,14 @@ class Pass:
 
 
 class Cursor:
-    def __init__(self, seed: int, start: Place) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, start: Place, seed_is_random: bool = False) -> None:
+        self.seed, self.seed_is_random = seed, seed_is_random
         self._chosen: Place | None = start  # by the caller, since the last pass began
         self._pass: Pass | None = None
         self._earlier = Stats()
 
-    def __reduce__(self) -> tuple[type[Cursor], tuple[int, Place]]:
-        return Cursor, (self.seed, self.upcoming())
+    def __reduce__(self) -> tuple[type[Cursor], tuple[int, Place, bool]]:
+        return Cursor, (self.seed, self.upcoming(), self.seed_is_random)
 
     def upcoming(self) -> Place:
         """Where the next pass will start."""
@@ -119,7 +119,7 @@ class Cursor:
 
     def restore(self, seed: int, place: Place) -> None:
         self._retire()
-        self.seed, self._chosen = seed, place
+        self.seed, self.seed_is_random, self._chosen = seed, False, place
 
     def _retire(self) -> None:
         self._earlier, self._pass = self.stats(), None

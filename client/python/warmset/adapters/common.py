@@ -1,0 +1,149 @@
+"""What the adapters share: walking a batch, and fitting its columns to a framework."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._batches import Batches
+from .._columns import Column, Ragged, nest
+from .._errors import DataError, UsageError
+
+_NARROWER = {
+    np.dtype(np.int64): np.dtype(np.int32),
+    np.dtype(np.uint64): np.dtype(np.uint32),
+    np.dtype(np.float64): np.dtype(np.float32),
+}
+
+
+def map_columns(function: Callable[[str, Any], Any], batch: Any, name: str = "") -> Any:
+    """Applies `function(name, column)` throughout whatever `Batches.map` has made of a batch.
+
+    A list under a name is a column with one item for each row. Any other list is structure.
+    """
+    if isinstance(batch, (dict, Mapping)):
+        return {key: map_columns(function, item, str(key)) for key, item in batch.items()}
+    if isinstance(batch, tuple) or (isinstance(batch, list) and not name):
+        items = [map_columns(function, item, name) for item in batch]
+        return getattr(batch, "_make", tuple)(items)
+    return None if batch is None else function(name, batch)
+
+
+def describe(name: str) -> str:
+    return f"Column {name!r}" if name else "A part of the batch"
+
+
+def dense(name: str, column: Any, framework: str) -> NDArray[Any]:
+    """The column as an array of numbers, or an error that says how to make it one."""
+    if isinstance(column, Ragged):
+        kind = Column.of(column)
+        cure = {"fixed": "pad_to= or pack=", "binary": "decode= or pad_to=", "text": "pad_to="}
+        raise UsageError(
+            f"{describe(name)} is {kind!r}, and {framework} needs rows of one shape. "
+            f"Give it one with {cure[kind.leaf]}, or leave it out with columns=."
+        )
+    if isinstance(column, list) and len({np.shape(row) for row in column}) > 1:
+        raise UsageError(
+            f"{describe(name)} has rows of several shapes, and {framework} needs one. "
+            "For images, give Image() a size."
+        )
+    array = np.asarray(column)
+    if not is_numeric(array.dtype):
+        raise UsageError(
+            f"{describe(name)} is {array.dtype}, which {framework} has no type for. "
+            "Turn it into numbers with batches.map(fn), or leave it out with columns=."
+        )
+    return array
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+
+
+def is_native(batches: Batches) -> bool:
+    """Whether batches come straight from the gather, with no function that sees them first."""
+    return not (batches._stages or batches._reader.stages)
+
+
+def narrow_natively(batches: Batches) -> Batches:
+    """Has the gather cast 64-bit columns to 32 bits. Its errors name the shard and the row."""
+    settings, stored = batches.settings, batches._reader.table.sources
+    casts = {
+        name: _NARROWER[column.dtype]
+        for name, column in batches._reader.columns.items()
+        if column.dtype in _NARROWER and name in stored and name not in settings.decode
+    }
+    if not casts or not is_native(batches):
+        return batches
+    return batches._derive(cast={**settings.cast, **casts})
+
+
+def narrow(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """JAX without x64 would do this too, but would let integers wrap."""
+    target = _NARROWER.get(array.dtype)
+    if target is None:
+        return array
+    narrowed = array.astype(target)
+    if target.kind != "f" and not np.array_equal(narrowed, array):
+        raise DataError(
+            f"{describe(name)} holds {array[narrowed != array][0]}, which does not fit JAX's "
+            f"{target}. Set JAX_ENABLE_X64=1, cast it to a float, or leave it out with columns=."
+        )
+    return narrowed
+
+
+def gather_only(batches: Batches, wanted: Collection[str]) -> Batches:
+    """Spares the gather the columns that nothing will read."""
+    settings, reader = batches.settings, batches._reader
+    if not is_native(batches) or settings.pack:
+        return batches
+    kept = [
+        name
+        for name in reader.columns
+        if (name in reader.table.sources or name in ("_row", "_shard", "_mask"))
+        and (name in wanted or f"{name}_length" in wanted or name in settings.decode)
+    ]
+    changes: dict[str, Any] = {
+        option: {name: value for name, value in given.items() if name in kept}
+        for option in ("cast", "one_hot", "pad_to", "pad_value")
+        if isinstance(given := getattr(settings, option), Mapping)
+    }
+    if not changes["pad_to"]:
+        changes.update(pad_value=None, truncate=None)
+    return batches._derive(columns=kept, **changes)
+
+
+def epoch_rows(batches: Batches) -> tuple[int, int]:
+    """The real rows of the next epoch on all ranks, and the rows that its steps have room for."""
+    reader, epoch = batches._reader, batches.epoch
+    schedule = reader.schedule
+    rows = schedule.length(batches.seed, epoch)
+    room = schedule.steps(batches.seed, epoch) * schedule.stride
+    if reader.agreement is not None:
+        rows = sum(held for held, _ in reader.agreement.hosts)
+    return min(rows, room), room
+
+
+def has_short_batch(batches: Batches) -> bool:
+    rows, room = epoch_rows(batches)
+    return batches.settings.tail == "keep" and (rows < room or bool(batches.settings.pack))
+
+
+def steps_vary(batches: Batches) -> bool:
+    """How many packed rows there are depends on the order."""
+    return bool(batches.settings.pack) and batches.settings.shuffle
+
+
+def empty_batch(batches: Batches) -> dict[str, Any]:
+    """The columns of the native gather, with no rows."""
+    return {
+        name: nest(
+            None if column.leaf == "fixed" else column.leaf,
+            np.zeros((0, *column.shape), column.dtype),
+            [np.zeros(1, np.int64)] * (column.depth + (column.leaf != "fixed")),
+        )
+        for name, column in batches._reader.columns.items()
+    }

@@ -1,0 +1,155 @@
+"""Batches as a `tf.data.Dataset`.
+
+Every column crosses as plain arrays, which `from_generator` wraps without a copy. A ragged or
+string column crosses as its values and offsets, and is put together in the graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._batches import Batches
+from .._columns import Ragged, flatten
+from .._errors import DataError, UsageError, require
+from . import common
+
+tf: Any = require("tensorflow", "to_tf()", "tensorflow")
+
+
+def _parts(name: str, column: Any) -> list[Any]:
+    if isinstance(column, Ragged):
+        values, offsets, leaf = flatten(column)
+        return [np.array(values.tobytes(), object) if leaf else _dense(name, values), *offsets]
+    return [_dense(name, column)]
+
+
+def _dense(name: str, column: Any) -> Any:
+    if isinstance(column, list) and column and isinstance(column[0], (str, bytes)):
+        return np.array(column, object)
+    if isinstance(column, np.ndarray) and column.dtype.kind in "OSU":
+        return column.astype(object)
+    return common.dense(name, column, "TensorFlow")
+
+
+def _specs(name: str, column: Any, size: int | None, short: bool) -> list[Any]:
+    specs = []
+    for part in _parts(name, column):
+        shape: list[int | None] = list(part.shape)
+        if shape and (isinstance(column, Ragged) or (short and size in (None, shape[0]))):
+            shape[0] = None
+        specs.append(tf.TensorSpec(shape, tf.string if part.dtype == object else part.dtype))
+    if isinstance(column, Ragged) and not short:
+        specs[1] = tf.TensorSpec([len(column) + 1], tf.int64)
+    return specs
+
+
+def _assemble(column: Any, tensors: Iterator[Any]) -> Any:
+    value = next(tensors)
+    if not isinstance(column, Ragged):
+        return value
+    _, levels, leaf = flatten(column)
+    offsets = [next(tensors) for _ in levels]
+    if leaf:
+        bounds = offsets.pop()
+        value = tf.strings.substr(value, bounds[:-1], bounds[1:] - bounds[:-1])
+        value = tf.ensure_shape(value, bounds[:-1].shape)
+    return tf.RaggedTensor.from_nested_row_splits(value, offsets, validate=False)
+
+
+def _template(batches: Batches) -> tuple[Any, int | None]:
+    """A batch that shows the structure, and how many rows it has if that is known."""
+    if not common.is_native(batches):
+        return batches.peek(), None
+    return common.empty_batch(batches), 0
+
+
+def dataset_of(
+    batches: Batches, one_pass: Callable[[], Iterable[Any]], element_spec: Any = None
+) -> Any:
+    """A dataset of what `one_pass` gives, which is like `batches`."""
+    template, rows = _template(batches)
+    short, specs = common.has_short_batch(batches), []
+
+    def note(name: str, column: Any) -> None:
+        found = _specs(name, column, rows, short)
+        if rows == 0 and not short:  # the template is empty, and real batches are full
+            at = int(isinstance(column, Ragged))
+            shape = [batches.settings.size + at, *found[at].shape[1:]]
+            found[at] = tf.TensorSpec(shape, found[at].dtype)
+        specs.extend(found)
+
+    common.map_columns(note, template)
+    if element_spec is not None:
+        specs = _given_specs(template, element_spec)
+
+    def generate() -> Iterator[tuple[Any, ...]]:
+        for batch in one_pass():
+            yield _flat(batch, template, specs)
+
+    def assemble(*tensors: Any) -> Any:
+        rest = iter(tensors)
+        return common.map_columns(lambda _, column: _assemble(column, rest), template)
+
+    flat = tf.data.Dataset.from_generator(generate, output_signature=tuple(specs))
+    options = tf.data.Options()
+    # The rows are split by rank already, and reading ahead would move the saved state.
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    options.experimental_optimization.inject_prefetch = False
+    function = tf.autograph.experimental.do_not_convert(assemble)
+    return flat.map(function).with_options(options)
+
+
+def _flat(batch: Any, template: Any, specs: list[Any]) -> tuple[Any, ...]:
+    parts: list[Any] = []
+
+    def add(name: str, column: Any) -> None:
+        for part in _parts(name, column):
+            spec = specs[len(parts)]
+            if not spec.shape.is_compatible_with(part.shape):
+                raise DataError(
+                    f"{common.describe(name)} has the shape {part.shape}, and the first batch led "
+                    f"to expect {spec.shape}. Pass to_tf(element_spec=) with None for what varies."
+                )
+            parts.append(part)
+
+    common.map_columns(add, _in_order_of(template, batch))
+    return tuple(parts)
+
+
+def _in_order_of(template: Any, batch: Any) -> Any:
+    """A function may build its dict in another order from one batch to the next."""
+    if isinstance(template, dict):
+        return {key: _in_order_of(item, batch[key]) for key, item in template.items()}
+    if isinstance(template, tuple):
+        return tuple(_in_order_of(*pair) for pair in zip(template, batch, strict=True))
+    return batch
+
+
+def _given_specs(template: Any, element_spec: Any) -> list[Any]:
+    specs: list[Any] = []
+    kinds: list[bool] = []
+    try:
+        common.map_columns(lambda _, spec: specs.append(spec), _in_order_of(template, element_spec))
+    except (KeyError, TypeError, ValueError):
+        specs = []
+    common.map_columns(lambda _, column: kinds.append(isinstance(column, Ragged)), template)
+    if any(kinds) or [type(spec) for spec in specs] != [tf.TensorSpec] * len(kinds):
+        raise UsageError(
+            "element_spec must have the structure of a batch, with a tf.TensorSpec for each "
+            "column. It cannot describe ragged columns."
+        )
+    return specs
+
+
+def to_tf(batches: Batches, *, element_spec: Any = None) -> Any:
+    dataset = dataset_of(batches, batches.__iter__, element_spec)
+    if batches.settings.epochs is not None and common.steps_vary(batches):
+        return dataset
+    # assert_cardinality would fail on a restored pass, which is shorter. This tail counts as
+    # endless and holds nothing, so take() states the length without insisting on it.
+    tail = dataset_of(batches, tuple, element_spec).repeat()
+    endless = dataset.concatenate(tail)
+    return endless if batches.settings.epochs is None else endless.take(len(batches))
