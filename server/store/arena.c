@@ -3,10 +3,10 @@
 #include "contract/checked.h"
 #include "contract/layout.h"
 #include "store/account.h"
+#include "store/heap.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <jemalloc/jemalloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -38,7 +38,7 @@ struct window {
 
 struct ws_arena {
     extent_hooks_t hooks; /* first, so that a hook can find the arena */
-    extent_hooks_t *default_hooks;
+
     const struct ws_pages *pages;
     unsigned indexes[ZONE_COUNT];
     unsigned created;
@@ -48,19 +48,6 @@ struct ws_arena {
     uint8_t *header;
     struct window *windows;
 };
-
-int ws_jemalloc_create(unsigned *index)
-{
-    size_t bytes = sizeof *index;
-    return mallctl("arenas.create", index, &bytes, NULL, 0);
-}
-
-int ws_jemalloc_control(unsigned index, const char *name, void *old, void *value, size_t bytes)
-{
-    char key[64];
-    snprintf(key, sizeof key, "arena.%u.%s", index, name);
-    return mallctl(key, old, old ? &bytes : NULL, value, value ? bytes : 0);
-}
 
 /* Asks first, because passing RLIMIT_FSIZE raises a signal. */
 static bool resize(int fd, uint64_t bytes)
@@ -122,19 +109,8 @@ static void *allocate_extent(extent_hooks_t *hooks, void *wanted_address, size_t
 static bool free_extent(extent_hooks_t *hooks, void *address, size_t bytes, bool committed,
                         unsigned index)
 {
-    struct ws_arena *arena = (struct ws_arena *)hooks;
-    if (find_window(arena, address))
-        return true;
-    arena->default_hooks->destroy(arena->default_hooks, address, bytes, committed, index);
-    return false;
-}
-
-static bool split_extent(extent_hooks_t *hooks, void *address, size_t bytes, size_t first_bytes,
-                         size_t second_bytes, bool committed, unsigned index)
-{
-    (void)hooks, (void)address, (void)bytes, (void)first_bytes, (void)second_bytes;
     (void)committed, (void)index;
-    return false;
+    return find_window((struct ws_arena *)hooks, address) || munmap(address, bytes) != 0;
 }
 
 /* The hooks go in after creation, which keeps the arena's own metadata out of the file. There is
@@ -142,16 +118,15 @@ static bool split_extent(extent_hooks_t *hooks, void *address, size_t bytes, siz
 static bool add_zone(struct ws_arena *arena)
 {
     arena->hooks =
-        (extent_hooks_t){.alloc = allocate_extent, .dalloc = free_extent, .split = split_extent};
+        (extent_hooks_t){.alloc = allocate_extent, .dalloc = free_extent, .split = ws_heap_split};
     extent_hooks_t *hooks = &arena->hooks;
     size_t grow_limit = GROW_LIMIT_BYTES;
     unsigned index;
-    if (ws_jemalloc_create(&index))
+    if (!ws_heap_create(&index))
         return false;
     arena->indexes[arena->created++] = index;
-    ws_jemalloc_control(index, "retain_grow_limit", NULL, &grow_limit, sizeof grow_limit);
-    return ws_jemalloc_control(index, "extent_hooks", (void *)&arena->default_hooks, (void *)&hooks,
-                               sizeof(extent_hooks_t *)) == 0;
+    ws_heap_control(index, "retain_grow_limit", &grow_limit, sizeof grow_limit);
+    return ws_heap_control(index, "extent_hooks", (void *)&hooks, sizeof(extent_hooks_t *));
 }
 
 int ws_arena_new(const struct ws_pages *pages, struct ws_arena **out, struct ws_error *err)
@@ -176,7 +151,7 @@ int ws_arena_new(const struct ws_pages *pages, struct ws_arena **out, struct ws_
 static void unmap(struct ws_arena *arena)
 {
     while (arena->created)
-        ws_jemalloc_control(arena->indexes[--arena->created], "destroy", NULL, NULL, 0);
+        ws_heap_destroy(arena->indexes[--arena->created]);
     while (arena->windows) {
         struct window *window = arena->windows;
         arena->windows = window->next;

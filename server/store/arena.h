@@ -33,7 +33,3 @@ WS_MUST_CHECK int ws_arena_open_read_only(const struct ws_arena *arena, int *fd,
 /* Ends every address, cuts the file to `size_bytes` and seals it. The caller owns `*fd`. */
 WS_MUST_CHECK int ws_arena_seal(struct ws_arena *arena, uint64_t size_bytes, int *fd,
                                 struct ws_error *err);
-
-/* jemalloc's controls for one arena, which the scratch heap needs too. Nonzero on failure. */
-int ws_jemalloc_create(unsigned *index);
-int ws_jemalloc_control(unsigned index, const char *name, void *old, void *value, size_t bytes);

@@ -1,5 +1,6 @@
 #include "store/memory.h"
 
+#include "store/heap.h"
 #include "store/region.h"
 
 int ws_memory_open(struct ws_memory *memory, const struct ws_budget *budget, unsigned threads,
@@ -10,7 +11,7 @@ int ws_memory_open(struct ws_memory *memory, const struct ws_budget *budget, uns
     ws_pages_init(&memory->pages);
     pthread_mutex_init(&memory->making_lock, NULL);
     pthread_cond_init(&memory->made, NULL);
-    memory->has_heap = ws_jemalloc_create(&memory->heap) == 0;
+    memory->has_heap = ws_heap_create(&memory->heap);
     if (!memory->has_heap)
         return ws_fail_memory(err);
     int rc = ws_crew_new(threads, &memory->crew, err);
@@ -32,7 +33,7 @@ void ws_memory_close(struct ws_memory *memory, uint64_t kept_bytes)
     ws_regions_free(memory);
     ws_arena_free(memory->arena);
     if (memory->has_heap)
-        ws_jemalloc_control(memory->heap, "destroy", NULL, NULL, 0);
+        ws_heap_destroy(memory->heap);
     pthread_cond_destroy(&memory->made);
     pthread_mutex_destroy(&memory->making_lock);
     ws_account_close(&memory->account, kept_bytes);

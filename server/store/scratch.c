@@ -2,8 +2,8 @@
 
 #include "contract/checked.h"
 #include "contract/layout.h"
+#include "store/heap.h"
 
-#include <jemalloc/jemalloc.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -39,7 +39,7 @@ static void note_freed(struct ws_memory *memory, size_t bytes)
     uint64_t limit = allowance(memory, MAX_FREED_BYTES);
     if (atomic_fetch_add(&memory->freed_bytes, bytes) > limit &&
         atomic_exchange(&memory->freed_bytes, 0) > limit)
-        ws_jemalloc_control(memory->heap, "purge", NULL, NULL, 0);
+        ws_heap_control(memory->heap, "purge", NULL, 0);
 }
 
 /* Frees the whole pages in a range, and gives their size. */

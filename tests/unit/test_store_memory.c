@@ -121,6 +121,30 @@ static void test_a_huge_budget_leaves_clients_address_space(void **state)
     rig_close(&rig);
 }
 
+static uint64_t mapped_bytes(void)
+{
+    char line[128] = "";
+    FILE *file = fopen("/proc/self/statm", "re");
+    assert_true(file && fgets(line, sizeof line, file) && fclose(file) == 0);
+    return strtoull(line, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static void test_tables_leave_no_mappings_behind(void **state)
+{
+    (void)state;
+    uint64_t before = mapped_bytes();
+    for (int i = 0; i < 100; i++) {
+        struct rig rig = {0};
+        assert_ok(&rig, rig_open(&rig));
+        assert_ok(&rig, add_blocks(&rig, 0, 2, 1, BLOCK_BYTES));
+        if (i % 2)
+            assert_ok(&rig, rig_finish(&rig));
+        rig_close(&rig);
+    }
+    /* Any leak of jemalloc's is at least 2 MiB for each table. */
+    assert_in_range(mapped_bytes(), 0, before + 100 * WS_MIB);
+}
+
 #define SPAN_BYTES (41 * WS_MIB + 123)
 
 struct filling {
@@ -248,6 +272,7 @@ int main(void)
         cmocka_unit_test(test_equal_lengths_cost_no_memory),
         cmocka_unit_test(test_a_column_that_outgrows_the_budget_is_refused),
         cmocka_unit_test(test_a_huge_budget_leaves_clients_address_space),
+        cmocka_unit_test(test_tables_leave_no_mappings_behind),
         cmocka_unit_test(test_spans_fill_where_newer_calls_are_refused),
         cmocka_unit_test(test_huge_pages_are_used_unless_turned_off),
         cmocka_unit_test(test_spans_that_cannot_fit_are_refused_before_any_is_filled),

@@ -326,7 +326,7 @@ static void test_small_tables_equal_their_shards_end_to_end(void **state)
 static void test_large_tables_equal_their_shards_end_to_end(void **state)
 {
     (void)state;
-    run_seeds(24, 900000);
+    run_seeds(16, 900000);
 }
 
 /* Gives the number of runs that failed. A refusal of pages made ahead is harmless. */

@@ -1,0 +1,91 @@
+/* With its default hooks, jemalloc never unmaps the metadata of a destroyed arena, so a server
+ * would run out of mappings after some 65,000 loads. */
+#include "store/heap.h"
+
+#include "contract/layout.h"
+#include "store/pages.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+
+static _Thread_local bool destroying;
+
+static void *map(extent_hooks_t *hooks, void *wanted_address, size_t bytes, size_t alignment,
+                 bool *zero, bool *commit, unsigned index)
+{
+    (void)hooks, (void)index;
+    if (wanted_address || alignment > WS_HUGE_PAGE_BYTES)
+        return NULL;
+    uint8_t *start = ws_pages_map(bytes, PROT_READ | PROT_WRITE);
+    /* Where huge pages are always on, they would fill room that nobody is charged for. */
+    if (start)
+        madvise(start, bytes, MADV_NOHUGEPAGE);
+    *zero = *commit = true;
+    return start;
+}
+
+static void unmap(extent_hooks_t *hooks, void *address, size_t bytes, bool committed,
+                  unsigned index)
+{
+    (void)hooks, (void)committed, (void)index;
+    munmap(address, bytes);
+}
+
+/* Declines while the arena lives, which keeps its mappings few and whole. */
+static bool unmap_at_end(extent_hooks_t *hooks, void *address, size_t bytes, bool committed,
+                         unsigned index)
+{
+    if (destroying)
+        unmap(hooks, address, bytes, committed, index);
+    return !destroying;
+}
+
+static bool purge(extent_hooks_t *hooks, void *address, size_t bytes, size_t offset, size_t length,
+                  unsigned index)
+{
+    (void)hooks, (void)bytes, (void)index;
+    return madvise((uint8_t *)address + offset, length, MADV_DONTNEED) != 0;
+}
+
+bool ws_heap_split(extent_hooks_t *hooks, void *address, size_t bytes, size_t first_bytes,
+                   size_t second_bytes, bool committed, unsigned index)
+{
+    (void)hooks, (void)address, (void)bytes, (void)first_bytes, (void)second_bytes;
+    (void)committed, (void)index;
+    return false;
+}
+
+static bool merge(extent_hooks_t *hooks, void *first, size_t first_bytes, void *second,
+                  size_t second_bytes, bool committed, unsigned index)
+{
+    (void)hooks, (void)first, (void)first_bytes, (void)second, (void)second_bytes;
+    (void)committed, (void)index;
+    return false;
+}
+
+bool ws_heap_create(unsigned *index)
+{
+    static extent_hooks_t anonymous = {.alloc = map,
+                                       .dalloc = unmap_at_end,
+                                       .destroy = unmap,
+                                       .purge_forced = purge,
+                                       .split = ws_heap_split,
+                                       .merge = merge};
+    extent_hooks_t *hooks = &anonymous;
+    size_t bytes = sizeof *index;
+    return mallctl("arenas.create", index, &bytes, (void *)&hooks, sizeof(extent_hooks_t *)) == 0;
+}
+
+void ws_heap_destroy(unsigned index)
+{
+    destroying = true;
+    ws_heap_control(index, "destroy", NULL, 0);
+    destroying = false;
+}
+
+bool ws_heap_control(unsigned index, const char *name, void *value, size_t bytes)
+{
+    char key[64];
+    snprintf(key, sizeof key, "arena.%u.%s", index, name);
+    return mallctl(key, NULL, NULL, value, bytes) == 0;
+}
