@@ -144,8 +144,8 @@ class Report:
         (OUT / "benchmarks.json").write_text(json.dumps(record, indent=1))
         command = "make bench QUICK=1" if self.quick else "make bench"
         page = [
-            f"# Benchmark results\n\nWritten by `{command}`; [performance.md](performance.md) gives "
-            f"the method and explains the misses.\n\n{record['machine']}\n\n## Targets\n",
+            f"# Benchmark results\n\nWritten by `{command}`; [performance.md](performance.md) "
+            f"gives the method and explains the misses.\n\n{record['machine']}\n\n## Targets\n",
             self.summary(),
             "\n## Figures\n\nEach is a median, with the lowest and highest round beside it.\n",
             *map(_markdown, self.tables),

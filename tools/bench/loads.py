@@ -138,7 +138,7 @@ def stored(report, gigabytes):
     report.target(f"cold load of {what} / lower limit", ours / limit, at_least=0.8)
     memory_target(report, what, figures, "warmset", 1.03, 200)
 
-    times = report.race(Contender(attaching, data[:1]))
+    times = report.race(Contender(attaching, data[:1], {"PYTHONDONTWRITEBYTECODE": ""}))
     report.table(f"A new process on {gigabytes} warm GB", "ms", times)
     reload_ms = 1e3 * data[1]["bytes"] / 1e9 / figures.median(USUAL)
     report.target(
