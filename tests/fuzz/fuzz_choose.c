@@ -8,8 +8,9 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const uint8_t *head = memchr(data, 0, size);
-    if (!head++)
+    if (!head)
         return 0;
+    head++;
     size_t head_bytes = size - (size_t)(head - data);
     struct ws_source source = {0};
     struct ws_error err = {0};

@@ -102,7 +102,7 @@ static struct outcome load(const struct ws_format *format, void *state, const ch
                                        .threads = 1};
     struct ws_error err = {0};
     struct ws_table *table;
-    struct ws_piece *piece;
+    struct ws_piece *piece = NULL;
     require(!ws_table_new(&options, &table, &err) && !ws_piece_open(table, 0, path, &piece, &err),
             "an empty table can be made");
     struct outcome outcome = {0};
