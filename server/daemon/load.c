@@ -11,28 +11,58 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+static int no_memory(struct ws_error *err)
+{
+    return ws_fail(err, WS_NO_MEMORY, "the server has no memory left for a load");
+}
+
 bool ws_ticket_is(const struct ws_ticket *ticket, const char *key)
 {
     return json_is_true(json_object_get(ticket->body, key));
 }
 
-static void free_ticket(void *context)
+int ws_ticket_examine(struct ws_ticket *ticket, const char *name, struct ws_error *err)
+{
+    int rc = ws_job_new(ticket->body, &ticket->job, err);
+    if (rc)
+        return rc;
+    json_decref(ticket->keys);
+    ticket->keys = json_pack("[ss]", ws_job_identity(ticket->job),
+                             name ? name : ws_job_default_name(ticket->job));
+    ticket->wish = (struct ws_wish){.identity = json_string_value(json_array_get(ticket->keys, 0)),
+                                    .name = json_string_value(json_array_get(ticket->keys, 1)),
+                                    .columns = json_object_get(ticket->body, "columns"),
+                                    .made = ws_ticket_is(ticket, "made")};
+    return ticket->keys ? 0 : no_memory(err);
+}
+
+static void free_job(void *context)
 {
     struct ws_ticket *ticket = context;
     ws_job_free(ticket->job);
     json_decref(ticket->body);
 }
 
+void ws_ticket_drop_job(struct ws_server *server, struct ws_ticket *ticket)
+{
+    if (!ticket->job)
+        return;
+    struct ws_ticket spent = {.body = json_incref(ticket->body), .job = ticket->job};
+    struct ws_ticket *moved = malloc(sizeof *moved);
+    if (moved) {
+        *moved = spent;
+        ws_tasks_insist(&server->tasks, free_job, free, moved);
+    } else {
+        free_job(&spent);
+    }
+    ticket->job = NULL;
+}
+
 void ws_ticket_clear(struct ws_server *server, struct ws_ticket *ticket)
 {
-    struct ws_ticket *moved = ticket->job ? malloc(sizeof *moved) : NULL;
-    if (moved) {
-        *moved = *ticket;
-        ws_tasks_insist(&server->tasks, free_ticket, free, moved);
-    } else {
-        free_ticket(ticket);
-    }
-    *ticket = (struct ws_ticket){0};
+    ws_ticket_drop_job(server, ticket);
+    json_decref(ticket->body);
+    json_decref(ticket->keys);
 }
 
 struct plea {
@@ -175,8 +205,7 @@ static int make_manifest(struct ws_load *load, struct ws_error *err)
         "columns", ticket->wish.columns, "made", ticket->wish.made, "temporary",
         ws_ticket_is(ticket, "temporary"), "version", json_object_get(ticket->body, "version"),
         "code", json_object_get(ticket->body, "code"));
-    return load->manifest ? 0
-                          : ws_fail(err, WS_NO_MEMORY, "the server has no memory left for a load");
+    return load->manifest ? 0 : no_memory(err);
 }
 
 int ws_load_start(struct ws_server *server, struct ws_ticket *ticket,
@@ -184,7 +213,7 @@ int ws_load_start(struct ws_server *server, struct ws_ticket *ticket,
 {
     struct ws_load *load = malloc(sizeof *load);
     if (!load)
-        return ws_fail(err, WS_NO_MEMORY, "the server has no memory left for a load");
+        return no_memory(err);
     *load = (struct ws_load){.server = server,
                              .events = events,
                              .ticket = *ticket,
@@ -199,6 +228,7 @@ int ws_load_start(struct ws_server *server, struct ws_ticket *ticket,
         return rc;
     }
     json_incref(ticket->body);
+    json_incref(ticket->keys);
     ticket->job = NULL;
     *out = load;
     return 0;

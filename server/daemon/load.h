@@ -16,8 +16,9 @@ struct ws_load_events {
 /* A client's request, with its files examined. */
 struct ws_ticket {
     json_t *body;
-    struct ws_job *job;
-    struct ws_wish wish; /* borrows from both */
+    json_t *keys;        /* its identity and name, which outlast the job */
+    struct ws_job *job;  /* NULL while the request only waits */
+    struct ws_wish wish; /* borrows from `body` and `keys` */
 };
 
 struct ws_load {
@@ -41,10 +42,15 @@ struct ws_load {
 
 bool ws_ticket_is(const struct ws_ticket *ticket, const char *key);
 
-/* Frees the job off the loop, and leaves the ticket empty. */
+/* Fills in all but `body`. It waits on the disk. `name` is the one given, or NULL. */
+WS_MUST_CHECK int ws_ticket_examine(struct ws_ticket *ticket, const char *name,
+                                    struct ws_error *err);
+
+/* Both free the job off the loop. It holds a list of every file, which may be large. */
+void ws_ticket_drop_job(struct ws_server *server, struct ws_ticket *ticket);
 void ws_ticket_clear(struct ws_server *server, struct ws_ticket *ticket);
 
-/* Takes the ticket's job if it succeeds. `ticket->wish` then lasts as long as the load. */
+/* Takes the ticket's job if it succeeds. */
 WS_MUST_CHECK int ws_load_start(struct ws_server *server, struct ws_ticket *ticket,
                                 const struct ws_load_events *events, struct ws_load **out,
                                 struct ws_error *err);

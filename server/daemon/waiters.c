@@ -17,14 +17,14 @@ enum {
 struct ws_request {
     struct ws_request *next;
     struct ws_server *server;
-    struct ws_peer *peer;    /* NULL once it has gone */
-    struct ws_load *load;    /* NULL while the files are examined */
-    struct ws_ticket ticket; /* without a job if this request started the load */
+    struct ws_peer *peer; /* NULL once it has gone */
+    struct ws_load *load; /* NULL while the files are examined */
+    struct ws_ticket ticket;
     const char *given_name;
-    struct ws_error error; /* from examining */
+    bool failed; /* examining did, with this error */
+    struct ws_error error;
 };
 
-static void choose(struct ws_request *request);
 static void send_to_examine(struct ws_request *request);
 
 /* Gives the peer, if any, which is still owed its reply. */
@@ -110,20 +110,11 @@ static void remove_waiter(struct ws_load *load, struct ws_request *request)
 static bool shares_failure(const struct ws_load *load, const struct ws_request *request)
 {
     if (load->cancelled)
-        return false;
+        return true; /* the server is leaving */
     if (load->supplier)
         return request == load->supplier;
     return !ws_ticket_is(&load->ticket, "feed") &&
            ws_columns_cover(request->ticket.wish.columns, load->ticket.wish.columns);
-}
-
-/* The request that started the load gave it its job, and needs another to try again. */
-static void retry(struct ws_request *request)
-{
-    if (request->ticket.job)
-        choose(request);
-    else
-        send_to_examine(request);
 }
 
 /* Fails those who share `cause` (or NULL), and lets the rest choose again. */
@@ -137,16 +128,22 @@ static void disband(struct ws_load *load, const struct ws_error *cause)
         if (cause && shares_failure(load, request))
             fail(request, cause);
         else
-            retry(request);
+            send_to_examine(request);
     }
     load->supplier = NULL;
 }
 
-static void give_up(struct ws_load *load)
+static void give_up(struct ws_load *load, const struct ws_error *cause)
 {
     unlist(load);
     ws_load_cancel(load);
-    disband(load, NULL);
+    disband(load, cause);
+}
+
+static int server_is_leaving(const struct ws_server *server, struct ws_error *err)
+{
+    return ws_fail(err, WS_CANCELLED, "the server was %s during the load. Run it again.",
+                   server->fate == WS_STOPPING ? "stopped" : "restarted");
 }
 
 static void on_ended(struct ws_load *load, struct ws_entry *entry)
@@ -177,7 +174,7 @@ static void on_drafted(struct ws_load *load, int fd)
     }
     close(fd);
     if (!load->cancelled)
-        give_up(load);
+        give_up(load, NULL);
 }
 
 static void on_taken(struct ws_load *load, uint64_t index)
@@ -203,6 +200,7 @@ static void join(struct ws_load *load, struct ws_request *request)
         end = &(*end)->next;
     *end = request;
     request->load = load;
+    ws_ticket_drop_job(request->server, &request->ticket);
     if (request->peer)
         ws_peer_watch_process(request->peer);
     send_progress(request);
@@ -214,8 +212,7 @@ static int start(struct ws_request *request, struct ws_error *err)
     struct ws_ticket *ticket = &request->ticket;
     bool feeds = ws_ticket_is(ticket, "feed");
     if (server->fate != WS_SERVING)
-        return ws_fail(err, WS_CANCELLED, "the server was %s during the load. Run it again.",
-                       server->fate == WS_STOPPING ? "stopped" : "restarted");
+        return server_is_leaving(server, err);
     if (!request->peer && (feeds || ws_ticket_is(ticket, "amend")))
         return ws_fail(err, WS_CANCELLED, "nobody is left to supply the data");
     int rc = ws_ticket_is(ticket, "temporary")
@@ -247,7 +244,7 @@ static void choose(struct ws_request *request)
             return;
         }
         for (struct ws_load *load = server->loads; load; load = load->next) {
-            if (server->fate == WS_SERVING && ws_wish_covers(&load->ticket.wish, wish)) {
+            if (ws_wish_covers(&load->ticket.wish, wish)) {
                 join(load, request);
                 return;
             }
@@ -261,20 +258,13 @@ static void choose(struct ws_request *request)
 static void examine(void *context)
 {
     struct ws_request *request = context;
-    struct ws_ticket *ticket = &request->ticket;
-    if (ws_job_new(ticket->body, &ticket->job, &request->error))
-        return;
-    ticket->wish = (struct ws_wish){.identity = ws_job_identity(ticket->job),
-                                    .name = request->given_name ? request->given_name
-                                                                : ws_job_default_name(ticket->job),
-                                    .columns = json_object_get(ticket->body, "columns"),
-                                    .made = ws_ticket_is(ticket, "made")};
+    request->failed = ws_ticket_examine(&request->ticket, request->given_name, &request->error);
 }
 
 static void examined(void *context)
 {
     struct ws_request *request = context;
-    if (!request->ticket.job)
+    if (request->failed)
         fail(request, &request->error);
     else if (!request->peer && !ws_ticket_is(&request->ticket, "detach"))
         finish(request);
@@ -341,7 +331,7 @@ static void withdraw(struct ws_request *request)
     remove_waiter(load, request);
     finish(request);
     if (supplied || !load->waiters)
-        give_up(load);
+        give_up(load, NULL);
 }
 
 void ws_waiters_leave(struct ws_peer *peer)
@@ -356,8 +346,10 @@ void ws_waiters_leave(struct ws_peer *peer)
 
 void ws_waiters_abandon(struct ws_server *server)
 {
+    struct ws_error err;
+    server_is_leaving(server, &err);
     while (server->loads)
-        give_up(server->loads);
+        give_up(server->loads, &err);
 }
 
 void ws_waiters_report(struct ws_server *server)
