@@ -5,7 +5,8 @@
 
 enum {
     WS_CACHE_LINE_BYTES = 64,
-    WS_COPY_AHEAD_ROWS = 64
+    WS_STREAM_ALIGNMENT = 16,
+    WS_COPY_AHEAD_ROWS = 96
 };
 
 /* `rows` has WS_COPY_AHEAD_ROWS more entries than `count`, which are only prefetched. */
@@ -14,14 +15,19 @@ typedef void ws_copy_fn(const uint8_t *const *rows, size_t count, size_t row_byt
 ws_copy_fn ws_copy_rows;
 #ifdef __x86_64__
 ws_copy_fn ws_copy_rows_avx2;
+
+/* Writes past the cache, which saves reading each line before it is overwritten. `out` and
+ * `row_bytes` are multiples of WS_STREAM_ALIGNMENT. */
+ws_copy_fn ws_stream_rows_avx2;
 #else
 #define ws_copy_rows_avx2 NULL
+#define ws_stream_rows_avx2 NULL
 #endif
 
 /* How many rows ahead to prefetch: enough lines in flight to hide the latency of memory. */
 static inline size_t ws_copy_distance(size_t row_bytes)
 {
-    size_t rows = 4096 / (row_bytes + 1) + 1;
+    size_t rows = 6144 / (row_bytes + 1) + 1;
     return rows < WS_COPY_AHEAD_ROWS ? rows : WS_COPY_AHEAD_ROWS;
 }
 

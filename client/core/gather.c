@@ -130,24 +130,34 @@ static int fill_by_row(const struct slice *slice)
     return 0;
 }
 
+static void find_fixed_rows(struct ws_input input, const int64_t *rows, size_t count,
+                            const uint8_t **out)
+{
+    if (input.part_count > 1) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = ws_input_extent(&input, rows[i]).data;
+        return;
+    }
+    const uint8_t *values = input.parts->values;
+    const uint64_t stride_bytes = input.parts->stride_bytes;
+    for (size_t i = 0; i < count; i++)
+        out[i] = values + (uint64_t)ws_input_select(&input, rows[i]) * stride_bytes;
+}
+
 static void fill_copied(const struct slice *slice)
 {
-    const struct ws_input input = slice->output->input;
     const size_t row_bytes = slice->output->row_bytes;
     const size_t distance = ws_copy_distance(row_bytes);
-    const uint8_t *rows[BLOCK + WS_COPY_AHEAD_ROWS];
-    for (size_t first = slice->begin; first < slice->end; first += BLOCK) {
-        size_t count = ws_min(BLOCK, slice->end - first);
+    const uint8_t *rows[2 * BLOCK + WS_COPY_AHEAD_ROWS];
+    for (size_t first = slice->begin, count; first < slice->end; first += count) {
+        count = ws_min(WS_COUNT_OF(rows) - WS_COPY_AHEAD_ROWS, slice->end - first);
         size_t known = ws_min(count + distance, slice->end - first);
-        size_t unfetched = first == slice->begin ? distance : 0;
-        for (size_t i = 0; i < known; i++) {
-            rows[i] = ws_input_extent(&input, slice->batch->rows[first + i]).data;
-            if (i < unfetched)
-                ws_prefetch_row(rows[i], row_bytes);
-        }
+        find_fixed_rows(slice->output->input, slice->batch->rows + first, known, rows);
+        for (size_t i = 0; first == slice->begin && i < known && i < distance; i++)
+            ws_prefetch_row(rows[i], row_bytes);
         for (size_t i = known; i < count + distance; i++)
-            rows[i] = row_out(slice, first);
-        slice->batch->plan->copy_rows(rows, count, row_bytes, row_out(slice, first));
+            rows[i] = (const uint8_t *)rows; /* already in cache */
+        slice->output->copy_rows(rows, count, row_bytes, row_out(slice, first));
     }
 }
 

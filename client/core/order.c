@@ -7,33 +7,31 @@
 
 #include <inttypes.h>
 
-enum {
-    BLOCK = 512
-};
-
-static uint32_t round_function(uint32_t half, uint32_t key, unsigned bits)
+static uint32_t hash_digit(uint32_t digit, uint32_t key)
 {
-    uint32_t x = (half ^ key) * WS_ORDER_MULTIPLIER_1;
-    x = (x ^ (x >> 15)) * WS_ORDER_MULTIPLIER_2;
-    return x >> (32 - bits);
+    uint32_t x = (digit ^ key) * WS_ORDER_MULTIPLIER_1;
+    return (x ^ (x >> 15)) * WS_ORDER_MULTIPLIER_2;
 }
 
-static void rounds_plain(const struct ws_feistel *feistel, uint32_t *low, uint32_t *high,
-                         size_t count)
+/* The definition. Only the upper bits of a hash are used, since they are the well mixed ones. */
+static uint64_t rounds(const struct ws_feistel *feistel, uint64_t position)
 {
+    const uint32_t radix = feistel->high_radix;
+    uint32_t low = (uint32_t)(position & (((uint64_t)1 << feistel->low_bits) - 1));
+    uint32_t high = (uint32_t)(position >> feistel->low_bits);
     for (unsigned round = 0; round < WS_ORDER_ROUNDS; round += 2) {
-        for (size_t i = 0; i < count; i++) {
-            high[i] ^= round_function(low[i], feistel->keys[round], feistel->high_bits);
-            low[i] ^= round_function(high[i], feistel->keys[round + 1], feistel->low_bits);
-        }
+        high += (uint32_t)((uint64_t)hash_digit(low, feistel->keys[round]) * radix >> 32);
+        high = (uint32_t)ws_min(high, high - radix); /* modulo the radix, with no branch */
+        low ^= hash_digit(high, feistel->keys[round + 1]) >> (32 - feistel->low_bits);
     }
+    return (uint64_t)high << feistel->low_bits | low;
 }
 
 void ws_permutation_init(struct ws_permutation *permutation, uint64_t rows, uint64_t key, bool avx2)
 {
     key = ws_hash(key, rows);
     permutation->rows = rows;
-    permutation->rounds = avx2 ? ws_order_rounds_avx2 : rounds_plain;
+    permutation->vector_rounds = avx2 ? ws_order_rounds_avx2 : NULL;
     if (rows <= WS_ORDER_TABLE_ROWS) {
         for (uint64_t i = 0; i < rows; i++) {
             uint64_t other = ws_hash(key, i) % (i + 1); /* biased by less than 2^-52 */
@@ -43,8 +41,8 @@ void ws_permutation_init(struct ws_permutation *permutation, uint64_t rows, uint
         return;
     }
     unsigned bits = 64 - (unsigned)__builtin_clzll(rows - 1);
-    permutation->feistel.low_bits = bits / 2;
-    permutation->feistel.high_bits = bits - bits / 2;
+    permutation->feistel.low_bits = bits - bits / 2;
+    permutation->feistel.high_radix = (uint32_t)((rows - 1) >> (bits - bits / 2)) + 1;
     for (unsigned round = 0; round < WS_ORDER_ROUNDS; round++)
         permutation->feistel.keys[round] = (uint32_t)(ws_hash(key, round) >> 32);
 }
@@ -53,55 +51,26 @@ int64_t ws_permutation_at(const struct ws_permutation *permutation, uint64_t pos
 {
     if (permutation->rows <= WS_ORDER_TABLE_ROWS)
         return permutation->table[position];
-    unsigned low_bits = permutation->feistel.low_bits;
-    uint32_t low = (uint32_t)(position & (((uint64_t)1 << low_bits) - 1));
-    uint32_t high = (uint32_t)(position >> low_bits);
-    uint64_t row;
-    do {
-        rounds_plain(&permutation->feistel, &low, &high, 1);
-        row = (uint64_t)high << low_bits | low;
-    } while (row >= permutation->rows);
-    return (int64_t)row;
-}
-
-/* Walks all positions together, keeping only those still too large, so no branch is unpredictable.
- */
-static void fill_block(const struct ws_permutation *permutation, uint64_t position, size_t count,
-                       int64_t *out)
-{
-    uint32_t low[BLOCK], high[BLOCK], slot[BLOCK];
-    const unsigned low_bits = permutation->feistel.low_bits;
-    const uint64_t rows = permutation->rows;
-    for (size_t i = 0; i < count || i % WS_ORDER_LANES; i++) {
-        low[i] = (uint32_t)((position + i) & (((uint64_t)1 << low_bits) - 1));
-        high[i] = (uint32_t)((position + i) >> low_bits);
-        slot[i] = (uint32_t)i;
-    }
-    while (count) {
-        permutation->rounds(&permutation->feistel, low, high, count);
-        size_t kept = 0;
-        for (size_t i = 0; i < count; i++) {
-            uint64_t row = (uint64_t)high[i] << low_bits | low[i];
-            out[slot[i]] = (int64_t)row;
-            low[kept] = low[i];
-            high[kept] = high[i];
-            slot[kept] = slot[i];
-            kept += row >= rows;
-        }
-        count = kept;
-    }
+    do
+        position = rounds(&permutation->feistel, position);
+    while (position >= permutation->rows);
+    return (int64_t)position;
 }
 
 void ws_permutation_fill(const struct ws_permutation *permutation, uint64_t position, size_t count,
                          int64_t *out)
 {
-    if (permutation->rows <= WS_ORDER_TABLE_ROWS) {
-        for (size_t i = 0; i < count; i++)
-            out[i] = permutation->table[position + i];
-        return;
+    const uint64_t rows = permutation->rows;
+    size_t done = 0;
+    if (rows > WS_ORDER_TABLE_ROWS && permutation->vector_rounds) {
+        done = count - count % WS_ORDER_LANES;
+        permutation->vector_rounds(&permutation->feistel, position, done, out);
     }
-    for (size_t done = 0; done < count; done += BLOCK)
-        fill_block(permutation, position + done, ws_min(BLOCK, count - done), out + done);
+    for (size_t i = 0; i < done; i++)
+        if ((uint64_t)out[i] >= rows)
+            out[i] = ws_permutation_at(permutation, (uint64_t)out[i]);
+    for (size_t i = done; i < count; i++)
+        out[i] = ws_permutation_at(permutation, position + i);
 }
 
 int ws_order(uint64_t rows, uint64_t seed, uint64_t epoch, uint64_t position, size_t count,

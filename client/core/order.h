@@ -1,8 +1,10 @@
 /* A keyed permutation of [0, rows), read at any position in constant time and memory.
  *
  * Saved state stands for these orders, so they never change. Up to WS_ORDER_TABLE_ROWS rows it is a
- * Fisher-Yates table, because a Feistel network on so few bits is visibly biased. Above that it is
- * eight Feistel rounds over the next power of two, walking on from results that are too large. */
+ * Fisher-Yates table, because a Feistel network on so few bits is visibly biased. Above that a
+ * position is two digits, `high * 2^low_bits + low`, and eight Feistel rounds add a hash of each to
+ * the other. The high digit's radix is just large enough, so a result is seldom past the last row;
+ * one that is goes through the rounds again. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -11,29 +13,29 @@
 enum {
     WS_ORDER_TABLE_ROWS = 4096,
     WS_ORDER_ROUNDS = 8,
-    WS_ORDER_LANES = 8
+    WS_ORDER_LANES = 32
 };
 #define WS_ORDER_MULTIPLIER_1 0x21f0aaadU
 #define WS_ORDER_MULTIPLIER_2 0x735a2d97U
 
 struct ws_feistel {
-    unsigned low_bits;
-    unsigned high_bits;
+    unsigned low_bits;   /* at most 32 */
+    uint32_t high_radix; /* at most 2^31 */
     uint32_t keys[WS_ORDER_ROUNDS];
 };
 
-/* Runs all rounds in place. It may work on up to the next multiple of WS_ORDER_LANES. */
-typedef void ws_rounds_fn(const struct ws_feistel *feistel, uint32_t *low, uint32_t *high,
-                          size_t count);
+/* One trip through the rounds for each of `count` positions in a row. */
+typedef void ws_rounds_fn(const struct ws_feistel *feistel, uint64_t position, size_t count,
+                          int64_t *out);
 #ifdef __x86_64__
-ws_rounds_fn ws_order_rounds_avx2;
+ws_rounds_fn ws_order_rounds_avx2; /* `count` is a multiple of WS_ORDER_LANES */
 #else
 #define ws_order_rounds_avx2 NULL
 #endif
 
 struct ws_permutation { /* Never changes once made: any thread may read it. */
     uint64_t rows;
-    ws_rounds_fn *rounds;
+    ws_rounds_fn *vector_rounds; /* or NULL */
     struct ws_feistel feistel;
     uint16_t table[WS_ORDER_TABLE_ROWS];
 };

@@ -72,6 +72,16 @@ static bool size_row(struct ws_output *output)
     return ws_multiply(count, bytes, &output->row_bytes);
 }
 
+static ws_copy_fn *choose_copy(const struct ws_plan *plan, uint64_t row_bytes)
+{
+    if (!plan->avx2)
+        return ws_copy_rows;
+    /* A column this large would not stay in a core's own cache anyway. */
+    bool streams = row_bytes >= 256 && row_bytes % WS_STREAM_ALIGNMENT == 0 &&
+                   plan->size >= 2 * WS_MIB / row_bytes;
+    return streams ? ws_stream_rows_avx2 : ws_copy_rows_avx2;
+}
+
 /* From a few rows spread over the column. */
 static uint64_t typical_ragged_bytes(const struct ws_plan *plan, const struct ws_output *output)
 {
@@ -112,7 +122,6 @@ static int open_pools(struct ws_output *output, size_t keep, struct ws_error *er
 int ws_plan_open(struct ws_plan *plan, struct ws_error *err)
 {
     plan->avx2 = ws_host_has_avx2();
-    plan->copy_rows = plan->avx2 ? ws_copy_rows_avx2 : ws_copy_rows;
     uint64_t row_cost = 1;
     bool decodes = false;
     for (size_t i = 0; i < plan->output_count; i++) {
@@ -122,6 +131,7 @@ int ws_plan_open(struct ws_plan *plan, struct ws_error *err)
             return rc;
         if (!size_row(output) || output->row_bytes > 1024 * WS_GIB)
             return too_large(err);
+        output->copy_rows = choose_copy(plan, output->row_bytes);
         row_cost += MISS_COST + output->row_bytes;
         if (output->kind == WS_OUTPUT_RAGGED)
             row_cost += typical_ragged_bytes(plan, output);

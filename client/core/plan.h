@@ -48,6 +48,7 @@ struct ws_output {
     /* Set by ws_plan_open. */
     struct ws_cast cast;
     bool casts;
+    ws_copy_fn *copy_rows;
     uint64_t value_bytes; /* in the batch */
     uint64_t row_bytes;   /* in the batch; 0 if ragged */
     struct ws_pool *values_pool;
@@ -68,7 +69,6 @@ struct ws_plan {
     /* Set by ws_plan_open. */
     bool avx2;
     bool packs;
-    ws_copy_fn *copy_rows;
     size_t slice_rows;   /* what one thread takes at a time */
     uint64_t batch_cost; /* about how many bytes could be copied in the time that a batch takes */
 };

@@ -50,7 +50,7 @@ def collisions(values, rows):
 def structure(shuffle, rows, seed):
     """Scores that are about standard normal for a truly random order."""
     first, position = shuffle(rows, seed, 0), np.arange(rows)
-    half = 1 << ((rows - 1).bit_length() // 2)  # positions that differ only in the upper bits
+    half = 1 << -(-(rows - 1).bit_length() // 2)  # positions that differ only in the upper bits
     others = [position, np.roll(first, 1), np.roll(first, half), shuffle(rows, seed, 1)]
     others += [shuffle(rows, seed + 1, 0)]
     scores = [score for other in others for score in unevenness(first, other, rows)]
@@ -112,12 +112,12 @@ PINNED = {
     (10, 0, 1): ([8, 7, 9, 4], 3415790786),
     (10, 1, 0): ([5, 4, 6, 0], 44547425),
     (4096, 42, 3): ([1502, 3223, 2582, 1633], 1522734203),
-    (4097, 42, 3): ([2405, 3638, 857, 2209], 1827348211),
-    (60000, 0, 0): ([50337, 37125, 57688, 28837], 3762875280),
-    (132000000, 7, 99): ([84609255, 125635478, 103758258, 27089233], 3889959488),
+    (4097, 42, 3): ([2049, 3550, 2289, 3058], 3108261637),
+    (60000, 0, 0): ([23513, 688, 20163, 32068], 374088073),
+    (132000000, 7, 99): ([6333344, 86542441, 98251412, 80697558], 1766839164),
     (1099511627779, 9223372036854775807, 1099511627776): (
-        [711183075076, 355381789453, 6844974166, 294806589647],
-        3153314575,
+        [82900997358, 49884794900, 395356267834, 498772944188],
+        1358095954,
     ),
 }
 

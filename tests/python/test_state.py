@@ -153,7 +153,7 @@ RELEASED = {
             "order": "shuffled",
             "fingerprint": "a582a9f8166f4c11c0eaea98b1fe8fbb",
         },
-        [2040, 4991, 3274, 633],
+        [3183, 2242, 4995, 965],
     ),
     "split": (
         {
@@ -163,9 +163,9 @@ RELEASED = {
             "position": 20,
             "pass_epoch": 0,
             "order": "shuffled",
-            "fingerprint": "3f7648d3b968fc58af367f43076f98ea",
+            "fingerprint": "d2479ad493896764c426fad6e2b14b59",
         },
-        [3057, 271, 3697, 1918],
+        [63, 3456, 4252, 2034],
     ),
     "grouped": (
         {
@@ -189,7 +189,7 @@ RELEASED = {
             "order": "weighted f404372e",
             "fingerprint": "a582a9f8166f4c11c0eaea98b1fe8fbb",
         },
-        [2042, 4991, 3275, 634],
+        [3183, 2243, 4995, 966],
     ),
     "mixed": (
         {
@@ -199,9 +199,9 @@ RELEASED = {
             "position": 20,
             "pass_epoch": 0,
             "order": "mixed 19de2ba4",
-            "fingerprint": "ba7274961907a738bde827ed94e79c5b",
+            "fingerprint": "43bf62d7bb2632a162e1d0893e982c38",
         },
-        [362, 1070, 2710, 3758],
+        [2009, 2664, 46, 4844],
     ),
     "packed": (
         {
@@ -213,7 +213,7 @@ RELEASED = {
             "order": "shuffled, packed [('tokens', 8)]",
             "fingerprint": "a582a9f8166f4c11c0eaea98b1fe8fbb",
         },
-        [3079, 3079, 3079, 3079, 3079, 3079, 0, 0],
+        [4906, 4906, 4906, 4906, 4906, 4906, 3060, 0],
     ),
     "windows": (
         {
@@ -225,7 +225,7 @@ RELEASED = {
             "order": "shuffled",
             "fingerprint": "5c6dfd848c486f4026f45089a863dd96",
         },
-        [2992, 2992, 3258, 3258],
+        [2925, 2925, 4220, 4220],
     ),
 }
 

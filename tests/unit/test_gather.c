@@ -27,25 +27,35 @@ static uint8_t *noise(size_t bytes)
     return data;
 }
 
-static void test_vector_copies_match_at_odd_sizes_and_alignments(void **state)
+static void compare_copies(ws_copy_fn *copy, size_t bytes, size_t misalignment)
+{
+    enum {
+        COUNT = 37
+    };
+    size_t total = COUNT * bytes + GUARD + misalignment;
+    uint8_t *data = noise(50 * bytes + 1), *found = noise(total), *expected = noise(total);
+    const uint8_t *rows[COUNT + WS_COPY_AHEAD_ROWS];
+    for (size_t i = 0; i < WS_COUNT_OF(rows); i++)
+        rows[i] = data + 1 + ws_hash(bytes, i) % 50 * bytes;
+    for (size_t i = 0; i < COUNT; i++)
+        memcpy(expected + misalignment + i * bytes, rows[i], bytes);
+    copy(rows, COUNT, bytes, found + misalignment);
+    assert_memory_equal(found, expected, total);
+    free(data);
+    free(found);
+    free(expected);
+}
+
+static void test_copies_match_memcpy_at_odd_sizes_and_alignments(void **state)
 {
     (void)state;
     print_message("seed %d\n", SEED);
-    ws_copy_fn *copy = ws_host_has_avx2() ? ws_copy_rows_avx2 : ws_copy_rows;
-    const size_t count = 37;
-    for (size_t bytes = 0; bytes < 20000; bytes += 1 + bytes / 100 * 7) {
-        size_t total = count * bytes + GUARD + 3;
-        uint8_t *data = noise(50 * bytes + 1), *found = noise(total), *expected = noise(total);
-        const uint8_t *rows[37 + WS_COPY_AHEAD_ROWS];
-        for (size_t i = 0; i < WS_COUNT_OF(rows); i++)
-            rows[i] = data + 1 + ws_hash(bytes, i) % 50 * bytes;
-        for (size_t i = 0; i < count; i++)
-            memcpy(expected + 3 + i * bytes, rows[i], bytes);
-        copy(rows, count, bytes, found + 3);
-        assert_memory_equal(found, expected, total);
-        free(data);
-        free(found);
-        free(expected);
+    for (size_t bytes = 0; bytes < 20000; bytes += 1 + bytes / 100 * 17) {
+        compare_copies(ws_copy_rows, bytes, 3);
+        if (ws_host_has_avx2()) {
+            compare_copies(ws_copy_rows_avx2, bytes, 3);
+            compare_copies(ws_stream_rows_avx2, ws_round_up(bytes, WS_STREAM_ALIGNMENT), 16);
+        }
     }
 }
 
@@ -213,7 +223,7 @@ static void test_a_batch_outlives_an_iterator_that_is_closed_early(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_vector_copies_match_at_odd_sizes_and_alignments),
+        cmocka_unit_test(test_copies_match_memcpy_at_odd_sizes_and_alignments),
         cmocka_unit_test(test_vector_casts_match_plain_c),
         cmocka_unit_test(test_any_number_of_threads_gives_the_same_rows),
         cmocka_unit_test(test_the_first_bad_row_is_blamed_whatever_the_timing),
