@@ -97,6 +97,13 @@ def test_each_format_arrives_in_order_through_ranges(bucket, suffix, gzip_encode
     assert all(span for _, span in bucket.reads)
 
 
+def test_a_flat_token_file_arrives(bucket):
+    bucket.put("tokens.bin", np.arange(9000, dtype="u2").tobytes())
+    assert warmset.load("gs://data/tokens.bin", dtype="uint16")["data"].tolist() == list(
+        range(9000)
+    )
+
+
 def test_listings_are_paged_and_match_like_local_files(bucket):
     bucket.page_size = 2
     keys = ["a/x 1 é.npz", "a/x 2+%.npz", "a/deep/x 3.npz", "ab/x 4.npz"]

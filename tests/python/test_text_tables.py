@@ -77,7 +77,7 @@ def test_json_as_people_save_it_gives_the_clean_result(load):
 @pytest.mark.parametrize(("codec", "suffix"), [("zstd", "zst"), ("lz4", "lz4")])
 def test_other_compressions_are_read_too(load, codec, suffix):
     data = pa.compress(LINES.encode(), codec, asbytes=True)
-    assert lists(load(data, suffix=f"jsonl.{suffix}", format="jsonl")) == ROWS
+    assert lists(load(data, suffix=f"jsonl.{suffix}")) == ROWS
 
 
 def test_options_settle_what_cannot_be_guessed(load):

@@ -15,7 +15,8 @@ from .files import File, data_files
 from .remote import PART_BYTES, PARTS_IN_FLIGHT, Object, in_memory
 from .source import Source
 
-_WHOLE_BYTES = 128 << 20  # of npy and npz files held at once, which are parsed only when whole
+_WHOLE_BYTES = 128 << 20  # of array files held at once, which are parsed only when whole
+_ARRAY_MAGICS = (b"\x93NUMPY", b"PK\3\4", b"PK\5\6")
 _MAX_NOTE_BYTES = 64 << 20
 
 
@@ -63,10 +64,14 @@ def _read_json(file: File) -> Any:
 def load_objects(feed: Feed, source: Source, files: list[File]) -> None:
     if not files:
         return
-    is_plain = source.dtype is not None or options_for_server(source).get("format") == "folder"
+    is_folder = options_for_server(source).get("format") == "folder"
+
+    def must_be_whole(head: bytes) -> bool:
+        return source.dtype is not None or (not is_folder and head.startswith(_ARRAY_MAGICS))
+
     largest = max(files, key=lambda file: file.size)
     workers = max(4, PARTS_IN_FLIGHT * PART_BYTES // max(largest.size, PART_BYTES))
-    if not is_plain and _is_array(largest.head()):
+    if must_be_whole(largest.head()):
         room = _WHOLE_BYTES + sum(file.size for file in files) // 32
         workers = max(1, min(workers, room // max(largest.size, 1)))
     workers = min(source.workers or workers, len(files))
@@ -75,7 +80,7 @@ def load_objects(feed: Feed, source: Source, files: list[File]) -> None:
         assert isinstance(file, Object)
         with replace(file, ahead=max(1, PARTS_IN_FLIGHT // 2 // workers)).stream() as stream:
             data = stream.read(PART_BYTES)
-            if not is_plain and _is_array(data):
+            if must_be_whole(data):
                 with in_memory(_counted(feed, data, stream)) as whole:
                     slot.send_file(whole.fileno())
             else:
@@ -84,10 +89,6 @@ def load_objects(feed: Feed, source: Source, files: list[File]) -> None:
                     pipe.write(part)
 
     feed.run_all((Job(file.path, functools.partial(run, file)) for file in files), workers)
-
-
-def _is_array(head: bytes) -> bool:
-    return head.startswith((b"\x93NUMPY", b"PK\3\4", b"PK\5\6"))
 
 
 def _counted(feed: Feed, data: bytes, stream: IO[bytes]) -> Iterator[bytes]:

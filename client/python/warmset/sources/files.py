@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
@@ -102,7 +103,11 @@ def format_of(file: File) -> str | None:
     for magic, name in _MAGICS.items():
         if head.startswith(magic) and file.named_format not in ("csv", "text"):
             return name
-    return "arrow" if head.startswith(b"\xff" * 4) and b"\0" in head else file.named_format
+    if head.startswith(b"\xff" * 4) and b"\0" in head:
+        return "arrow"
+    with contextlib.suppress(zlib.error):
+        head = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(head, HEAD_BYTES)
+    return file.named_format or ("jsonl" if head.startswith(b'{"') else None)
 
 
 def check_is_data(head: bytes) -> None:
