@@ -3,8 +3,6 @@
 
 #include "contract/checked.h"
 
-#pragma weak ws_py_add_arrow
-
 PyObject *ws_py_raise(const struct ws_error *err)
 {
     /* A message may quote a path that is not UTF-8, or have been cut within a character. */
@@ -36,7 +34,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (module && PyModule_AddStringConstant(module, "VERSION", WS_VERSION) < 0)
         Py_CLEAR(module);
     for (size_t i = 0; module && i < WS_COUNT_OF(parts); i++)
-        if (parts[i] && parts[i](module) < 0)
+        if (parts[i](module) < 0)
             Py_CLEAR(module);
     return module;
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import secrets
 import time
@@ -113,7 +112,7 @@ class Batches:
 
     def _detached(self) -> Batches:
         """The same batches from the same place, with a cursor of their own."""
-        return type(self)(self.dataset, self._reader, copy.copy(self._cursor), self._stages)
+        return type(self)(self.dataset, self._reader, self._cursor.detached(), self._stages)
 
     def peek(self) -> Any:
         """The first batch of the next pass. It uses nothing up."""
@@ -138,6 +137,11 @@ class Batches:
         seed, start, taken = self.seed, self._cursor.upcoming(), 0
         if live is not None:
             seed, start, taken, schedule = live.seed, live.start, live.taken, live.schedule
+        if live is not None and live.in_workers and step is None:
+            raise UsageError(
+                "A DataLoader's workers read this pass, so only your loop knows how far it is. "
+                "Pass step=, the number of batches received in it, or use StatefulDataLoader."
+            )
         if step is not None:
             ends = schedule.epochs is not None and not self.settings.pack
             most = schedule.pass_steps(seed, start) if ends else 2**62
@@ -203,11 +207,11 @@ class Batches:
 
         return to_tf(self, element_spec=element_spec)
 
-    def to_torch(self, **options: Any) -> Any:
+    def to_torch(self) -> Any:
         """These batches as tensors: an `IterableDataset` to loop over or give to a `DataLoader`."""
         from .adapters.torch import to_torch
 
-        return to_torch(self, **options)
+        return to_torch(self)
 
     def __repr__(self) -> str:
         settings = self.settings

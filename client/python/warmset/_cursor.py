@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._schedule import Place, Schedule
+
+if TYPE_CHECKING:
+    from ._ledger import Ledger
+    from ._reader import Reader
+
+_LOOPS_KEPT = 16  # a slow worker may join its loop after later ones have begun
 
 
 class Stats(NamedTuple):
@@ -34,8 +40,11 @@ class Stats(NamedTuple):
 class Pass:
     """One loop over the batches. It counts what the caller has received, not what is prefetched."""
 
-    def __init__(self, schedule: Schedule, seed: int, start: Place) -> None:
+    def __init__(
+        self, schedule: Schedule, seed: int, start: Place, in_workers: bool = False
+    ) -> None:
         self.schedule, self.seed, self.start = schedule, seed, start
+        self.in_workers = in_workers  # and so beyond our counting
         self.run: _native.Run | None = None  # counts for itself, which keeps the hot loop in C
         self._counts = [0, 0, 0, 0]  # batches, rows, masked rows, nanoseconds waited
         self._began = time.perf_counter()
@@ -74,52 +83,95 @@ class Pass:
         return self.schedule.advance(self.seed, self.start, steps)
 
 
+def _following(schedule: Schedule, start: Place) -> Place:
+    """The start of the next pass, if the one from `start` runs to its end."""
+    return Place(start.epoch + max((schedule.epochs or 1) - start.pass_epoch, 1))
+
+
+def _tell(record: dict[str, Any], seed: int, place: Place, *, begun: bool) -> int:
+    """News for a cursor's copies: where the next pass starts, or where workers have begun one."""
+    number: int = record.get("news", [0])[0] + 1
+    record["news"] = [number, seed, place, begun]
+    return number
+
+
 class Cursor:
     def __init__(self, seed: int, start: Place, seed_is_random: bool = False) -> None:
         self.seed, self.seed_is_random = seed, seed_is_random
+        self._ledger: Ledger | None = None
+        self._workers: Reader | None = None  # what they read with
+        self._heard = 0  # the number of the ledger's last news that this copy knows
         self._chosen: Place | None = start  # by the caller, since the last pass began
         self._pass: Pass | None = None
         self._earlier = Stats()
 
-    def __reduce__(self) -> tuple[type[Cursor], tuple[int, Place, bool]]:
-        return Cursor, (self.seed, self.upcoming(), self.seed_is_random)
+    def __reduce__(self) -> tuple[Any, ...]:
+        start = self.upcoming()
+        arguments = self.seed, start, self.seed_is_random
+        shared = {"_ledger": self._ledger, "_workers": self._workers, "_heard": self._heard}
+        return Cursor, arguments, shared
+
+    def share(self, reader: Reader) -> None:
+        """Makes the copies that worker processes get keep in step with this one."""
+        from ._ledger import Ledger
+
+        self._ledger, self._workers = self._ledger or Ledger(), reader
+
+    def detached(self) -> Cursor:
+        start = self.upcoming()
+        return Cursor(self.seed, start, self.seed_is_random)
 
     def upcoming(self) -> Place:
         """Where the next pass will start."""
+        self._listen()
+        return self._upcoming()
+
+    def _upcoming(self) -> Place:
         if self._chosen is not None:
             return self._chosen
         assert self._pass is not None
+        if self._pass.in_workers:
+            return _following(self._pass.schedule, self._pass.start)
         taken = self._pass.taken
         return Place(self._pass.place(taken - 1).epoch + 1) if taken else self._pass.start
 
     def current(self) -> Pass | None:
         """The pass that saved state describes: the open one, or else the last if none is chosen."""
+        self._listen()
         if self._pass is not None and (self._pass.is_open or self._chosen is None):
             return self._pass
         return None
 
     @property
     def epoch(self) -> int:
-        live = self._pass
+        live = self.current()
         if live is not None and live.is_open and self._chosen is None:
             return live.place(max(live.taken - 1, 0)).epoch
         return self.upcoming().epoch
 
-    def begin(self, schedule: Schedule) -> Pass:
-        start = self.upcoming()
+    def _start(self, schedule: Schedule) -> Place:
+        start = self._upcoming()
         if start.position and not schedule.steps(self.seed, start.epoch, start.position):
-            start = schedule.after(start)
+            return schedule.after(start)
+        return start
+
+    def begin(self, schedule: Schedule) -> Pass:
+        self._listen()
+        start = self._start(schedule)
         self._retire()
         self._pass, self._chosen = Pass(schedule, self.seed, start), None
+        self._announce(_following(schedule, start))
         return self._pass
 
     def set_epoch(self, epoch: int) -> None:
         if self.upcoming().epoch != epoch:
             self._chosen = Place(epoch)
+        self._announce(self._upcoming())
 
     def restore(self, seed: int, place: Place) -> None:
         self._retire()
         self.seed, self.seed_is_random, self._chosen = seed, False, place
+        self._announce(place)
 
     def _retire(self) -> None:
         self._earlier, self._pass = self.stats(), None
@@ -128,3 +180,42 @@ class Cursor:
         if self._pass is None:
             return self._earlier
         return Stats._make(map(sum, zip(self._earlier, self._pass.stats(), strict=True)))
+
+    def join(
+        self, loop: object, worker: int, schedule: Schedule, given: tuple[int, Place] | None
+    ) -> tuple[int, Place]:
+        """The seed and start of a pass that workers share. The first to come begins it for all."""
+        assert self._ledger is not None
+        with self._ledger.open() as record:
+            self._hear(record)
+            loops = record.setdefault("loops", [])
+            entry = next((entry for entry in reversed(loops) if entry["name"] == loop), None)
+            if entry is None or worker in entry["workers"]:
+                seed, start = given or (self.seed, self._start(schedule))
+                entry = {"name": loop, "seed": seed, "start": start, "workers": []}
+                loops[:] = [*loops[-_LOOPS_KEPT:], entry]
+                _tell(record, seed, start, begun=True)
+            entry["workers"].append(worker)
+        return given or (entry["seed"], Place(*entry["start"]))
+
+    def _announce(self, upcoming: Place) -> None:
+        if self._ledger is not None:
+            with self._ledger.open() as record:
+                self._heard = _tell(record, self.seed, upcoming, begun=False)
+
+    def _listen(self) -> None:
+        if self._ledger is not None:
+            with self._ledger.open() as record:
+                self._hear(record)
+
+    def _hear(self, record: dict[str, Any]) -> None:
+        if "news" not in record or record["news"][0] == self._heard:
+            return
+        self._heard, self.seed, numbers, begun = record["news"]
+        place = Place(*numbers)
+        self._retire()
+        self._chosen = None if begun else place
+        if begun:
+            assert self._workers is not None
+            self._pass = Pass(self._workers.schedule, self.seed, place, in_workers=True)
+            self._pass.end()

@@ -1,4 +1,5 @@
 # ruff: noqa: F403
+from .arrow import *
 from .files import *
 from .image import *
 from .plan import *

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._batches import Batches
-from .._columns import Column, Ragged, nest
+from .._columns import Array, Column, Ragged, nest
 from .._errors import DataError, UsageError
 
 _NARROWER = {
@@ -137,13 +137,12 @@ def steps_vary(batches: Batches) -> bool:
     return bool(batches.settings.pack) and batches.settings.shuffle
 
 
+def empty_column(column: Column) -> Array:
+    levels = [np.zeros(1, np.int64)] * (column.depth + (column.leaf != "fixed"))
+    values = np.zeros((0, *column.shape), column.dtype)
+    return nest(None if column.leaf == "fixed" else column.leaf, values, levels)
+
+
 def empty_batch(batches: Batches) -> dict[str, Any]:
     """The columns of the native gather, with no rows."""
-    return {
-        name: nest(
-            None if column.leaf == "fixed" else column.leaf,
-            np.zeros((0, *column.shape), column.dtype),
-            [np.zeros(1, np.int64)] * (column.depth + (column.leaf != "fixed")),
-        )
-        for name, column in batches._reader.columns.items()
-    }
+    return {name: empty_column(column) for name, column in batches._reader.columns.items()}

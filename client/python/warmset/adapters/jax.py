@@ -44,6 +44,8 @@ def follow(batches: Batches, sharding: Any) -> Batches:
     """Gives this process the rows that its devices hold, and checks that they divide."""
     share, settings = share_of(sharding), batches.settings
     if not sharding.is_fully_addressable:
+        if batches._cursor.seed_is_random:
+            raise UsageError("Several processes must shuffle alike. Pass the same seed= on all.")
         if settings.distributed and batches._reader.agreement is None:
             batches = batches._derive(
                 rank=share.rank, world_size=share.ranks, remainder=settings.tail
@@ -80,8 +82,6 @@ def _check_ranks(batches: Batches, share: Share) -> None:
             f"The batches are for rank {settings.rank} of {settings.world_size}, but the sharding "
             f"makes this process rank {share.rank} of {share.ranks}. Pass distributed=True."
         )
-    elif settings.shuffle and batches._cursor.seed_is_random:
-        raise UsageError("Several processes must shuffle alike. Pass the same seed= on all.")
 
 
 def _as_sharding(given: Any) -> Any:

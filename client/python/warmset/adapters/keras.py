@@ -194,7 +194,7 @@ class KerasBatches(_adapters.data_adapter.DataAdapter):  # type: ignore[misc]
         return _utils.super_batch_iterator(iterator, super_batch) if super_batch else iterator
 
     def get_torch_dataloader(self) -> Any:
-        from .torch import to_tensors
+        from .tensors import to_tensors
 
         convert = keras.ops.convert_to_tensor  # moves a tensor to Keras's device
         for batch in self.get_numpy_iterator():

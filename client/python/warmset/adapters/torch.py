@@ -1,16 +1,103 @@
-"""Batches as PyTorch tensors."""
+"""Batches as an `IterableDataset` of tensors."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from .. import _state
+from .._batches import Batches
+from .._cursor import Cursor
+from .._dataset import Dataset
+from .._errors import StateError
+from .._reader import Reader
+from .._schedule import Place
+from .._settings import whole_number
+from .._stages import Stage, Step
+from .tensors import to_tensors, torch
+from .torch_rows import TorchDataset
 
-from .._errors import require
-from . import common
 
-torch: Any = require("torch", "to_torch()", "torch")
+def _hand_over(step: Step) -> Any:
+    return to_tensors(step.batch)
 
 
-def to_tensors(batch: Any) -> Any:
-    return common.map_columns(lambda _, a: torch.from_numpy(np.asarray(a)), batch)
+@dataclass
+class _Share:
+    """A worker's part of a pass: its steps are `id`, `id + workers`, and so on."""
+
+    seed: int
+    start: Place
+    taken: int = 0
+
+
+class TorchBatches(Batches, torch.utils.data.IterableDataset):  # type: ignore[misc]
+    """Loop over it, or give it to a `DataLoader` with `batch_size=None`."""
+
+    def __init__(
+        self, dataset: Dataset, reader: Reader, cursor: Cursor, stages: tuple[Stage, ...] = ()
+    ) -> None:
+        super().__init__(dataset, reader, cursor, stages)
+        # These are used only in a worker's copy.
+        self._passes = 0
+        self._share: _Share | None = None
+        self._restored: _Share | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = torch.utils.data.get_worker_info()
+        if worker is None:
+            return super().__iter__()
+        # The workers of one loop have the same base seed, and persistent ones the same count.
+        self._passes += 1
+        loop = [worker.seed - worker.id, worker.num_workers, self._passes]
+        restored, self._restored = self._restored, None
+        given = None if restored is None else (restored.seed, restored.start)
+        seed, start = self._cursor.join(loop, worker.id, self._reader.schedule, given)
+        self._share = _Share(seed, start, restored.taken if restored else 0)
+        return self._work(self._share, worker.id, worker.num_workers)
+
+    def _work(self, share: _Share, worker: int, workers: int) -> Iterator[Any]:
+        # The workers are the parallelism, so each needs no threads of its own.
+        batches = self if self.settings.threads else self._derive(threads=0)
+        schedule, skip = self._reader.schedule, worker + share.taken * workers
+        for leg in schedule.legs(share.start):
+            steps = schedule.steps(share.seed, leg.epoch, leg.position)
+            for step in batches._steps(share.seed, [leg], skip, workers) if skip < steps else ():
+                share.taken += 1
+                yield step.batch
+            skip = skip - steps if skip >= steps else (skip - steps) % workers
+
+    def state_dict(self, *, step: int | None = None) -> dict[str, Any]:
+        """In a worker, where `StatefulDataLoader` calls it, this is that worker's state."""
+        worker, share = torch.utils.data.get_worker_info(), self._share
+        if worker is None or share is None:
+            return super().state_dict(step=step)
+        start = _state.save(share.seed, share.start, *self._reader.identity)
+        return {"start": start, "taken": share.taken, "layout": self._layout(worker)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        worker, reader = torch.utils.data.get_worker_info(), self._reader
+        if worker is None or "start" not in state:
+            return super().load_state_dict(state)
+        seed, start = _state.restore(state["start"], *reader.identity, reader.agreement is not None)
+        if state["layout"] != self._layout(worker):
+            raise StateError(
+                f"A DataLoader's state from {state['layout']} cannot resume with "
+                f"{self._layout(worker)}. The state of to_torch().state_dict(step=) can."
+            )
+        self._restored = _Share(seed, start, whole_number("taken", state["taken"]))
+
+    def _layout(self, worker: Any) -> str:
+        settings = self.settings
+        return f"{worker.num_workers} workers, size {settings.size} and {settings.world_size} ranks"
+
+
+def to_torch(batches: Batches) -> TorchBatches:
+    batches._cursor.share(batches._reader)
+    stages = (*batches._stages, Stage(_hand_over, threads=0))
+    return TorchBatches(batches.dataset, batches._reader, batches._cursor, stages)
+
+
+def to_map_style(dataset: Dataset) -> TorchDataset:
+    return TorchDataset(dataset._with(dataset._table))

@@ -1,21 +1,15 @@
-"""Ranks from `jax.distributed` and `torch.distributed`."""
+"""Ranks from `jax.distributed` and `torch.distributed`, and datasets split among hosts."""
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from .._errors import UsageError
+from .group import live_group
 
-
-def live_group() -> tuple[int, int] | None:
-    """The rank and size of a process group that is running. It imports no framework."""
-    torch = sys.modules.get("torch.distributed")
-    if torch is not None and torch.is_available() and torch.is_initialized():
-        return torch.get_rank(), torch.get_world_size()
-    jax = sys.modules.get("jax")
-    if jax is not None and jax.distributed.is_initialized():
-        return jax.process_index(), jax.process_count()
-    return None
+if TYPE_CHECKING:
+    from .._dataset import Dataset
 
 
 def resolve_ranks(
@@ -26,12 +20,21 @@ def resolve_ranks(
             raise UsageError("Pass both rank= and world_size=, or else distributed=True.")
         return rank or 0, world_size
     group = None if distributed is False else live_group()
-    if distributed:
-        return group or (0, 1)
-    if group is not None and group[1] > 1:
+    if group is None:
+        return 0, 1
+    if not distributed and group.size > 1:
         raise UsageError(
-            f"This is rank {group[0]} of {group[1]} in a process group, and every rank would get "
-            "the same batches. Pass distributed=True to share the rows out, or distributed=False "
-            "if each should read them all."
+            f"This is rank {group.rank} of {group.size} in a process group, and every rank would "
+            "get the same batches. Pass distributed=True to share the rows out, or "
+            "distributed=False if each should read them all."
         )
-    return 0, 1
+    return group.rank, group.size
+
+
+def load_partition(
+    shards: list[tuple[str, int]], load_mine: Callable[[list[str]], Dataset]
+) -> Dataset:
+    """Loads this host's share of `shards`, which are paths with their sizes. All ranks call it."""
+    from .partition import load
+
+    return load(shards, load_mine)
