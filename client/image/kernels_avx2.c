@@ -232,47 +232,65 @@ SPECIALIZED __m256i locate(__m256 at, int length, bool reflect)
     return round_half_up(times(plus(clamp(at, -1, side), 1), 1 << WS_WARP_BITS));
 }
 
-/* Outputs `i` and `i + 4` of eight, each from two pixels in each of two rows. */
-SPECIALIZED __m256i weigh_square(const struct ws_warp *warp, int channels, const int32_t *offsets,
-                                 int i, __m256i upper, __m256i lower)
-{
-    const uint8_t *low = warp->corner + offsets[i], *high = warp->corner + offsets[i + 4];
-    __m256i own = _mm256_set1_epi32(0x03020100 + i * 0x04040404);
-    __m256i below = load_halves(low + warp->stride, high + warp->stride);
-    return _mm256_add_epi32(
-        weigh_pair(load_halves(low, high), channels, 0, _mm256_shuffle_epi8(upper, own)),
-        weigh_pair(below, channels, 0, _mm256_shuffle_epi8(lower, own)));
-}
+/* Where eight outputs lie, and the weights of a pixel and its right neighbour in each of two rows.
+ */
+struct squares {
+    int32_t offsets[8];
+    __m256i upper, lower;
+};
 
-SPECIALIZED void warp_pixels(struct ws_warp warp, int channels, uint8_t *out, int from, int to)
+SPECIALIZED void find_squares(const struct ws_warp *warp, int first, struct squares *out)
 {
     const __m256i one = _mm256_set1_epi16(1 << WS_WARP_BITS);
     const __m256i fraction = _mm256_set1_epi32((1 << WS_WARP_BITS) - 1);
-    for (int i = from; i < to; i += 8) {
-        __m256 index = plus(_mm256_setr_ps(0, 1, 2, 3, 4, 5, 6, 7), (float)i);
-        __m256i x = locate(plus(times(index, warp.step_x), warp.x), warp.size.width, warp.reflect);
-        __m256i y = locate(plus(times(index, warp.step_y), warp.y), warp.size.height, warp.reflect);
-        __m256i rows =
-            _mm256_mullo_epi32(_mm256_srli_epi32(y, WS_WARP_BITS), _mm256_set1_epi32(warp.stride));
-        __m256i columns =
-            _mm256_mullo_epi32(_mm256_srli_epi32(x, WS_WARP_BITS), _mm256_set1_epi32(channels));
-        int32_t offsets[8];
-        _mm256_storeu_si256((__m256i *)offsets, _mm256_add_epi32(rows, columns));
+    __m256 index = plus(_mm256_setr_ps(0, 1, 2, 3, 4, 5, 6, 7), (float)first);
+    __m256i x = locate(plus(times(index, warp->step_x), warp->x), warp->size.width, warp->reflect);
+    __m256i y = locate(plus(times(index, warp->step_y), warp->y), warp->size.height, warp->reflect);
+    __m256i rows =
+        _mm256_mullo_epi32(_mm256_srli_epi32(y, WS_WARP_BITS), _mm256_set1_epi32(warp->stride));
+    __m256i columns =
+        _mm256_mullo_epi32(_mm256_srli_epi32(x, WS_WARP_BITS), _mm256_set1_epi32(warp->channels));
+    _mm256_storeu_si256((__m256i *)out->offsets, _mm256_add_epi32(rows, columns));
 
-        /* Each lane becomes the pair of weights for a pixel and its neighbour to the right. */
-        x = _mm256_and_si256(x, fraction);
-        y = _mm256_and_si256(y, fraction);
-        x = _mm256_blend_epi16(_mm256_sub_epi16(one, x), _mm256_slli_epi32(x, 16), 0xaa);
-        y = _mm256_or_si256(y, _mm256_slli_epi32(y, 16));
-        __m256i upper = _mm256_mullo_epi16(x, _mm256_sub_epi16(one, y));
-        __m256i lower = _mm256_mullo_epi16(x, y);
+    x = _mm256_and_si256(x, fraction);
+    y = _mm256_and_si256(y, fraction);
+    x = _mm256_blend_epi16(_mm256_sub_epi16(one, x), _mm256_slli_epi32(x, 16), 0xaa);
+    y = _mm256_or_si256(y, _mm256_slli_epi32(y, 16));
+    out->upper = _mm256_mullo_epi16(x, _mm256_sub_epi16(one, y));
+    out->lower = _mm256_mullo_epi16(x, y);
+}
 
-        struct sums sums =
-            add_sums(start_sums(), weigh_square(&warp, channels, offsets, 0, upper, lower),
-                     weigh_square(&warp, channels, offsets, 1, upper, lower),
-                     weigh_square(&warp, channels, offsets, 2, upper, lower),
-                     weigh_square(&warp, channels, offsets, 3, upper, lower));
-        store_pixels(out + (ptrdiff_t)i * channels, channels, levels_of(sums));
+/* Outputs `i` and `i + 4` of the eight. */
+SPECIALIZED __m256i weigh_square(const struct ws_warp *warp, int channels,
+                                 const struct squares *squares, int i)
+{
+    const uint8_t *low = warp->corner + squares->offsets[i];
+    const uint8_t *high = warp->corner + squares->offsets[i + 4];
+    __m256i own = _mm256_set1_epi32(0x03020100 + i * 0x04040404);
+    __m256i below = load_halves(low + warp->stride, high + warp->stride);
+    return _mm256_add_epi32(
+        weigh_pair(load_halves(low, high), channels, 0, _mm256_shuffle_epi8(squares->upper, own)),
+        weigh_pair(below, channels, 0, _mm256_shuffle_epi8(squares->lower, own)));
+}
+
+/* Two short loops, since one long chain from position to pixel leaves the processor waiting. */
+SPECIALIZED void warp_pixels(struct ws_warp warp, int channels, uint8_t *out, int from, int to)
+{
+    enum {
+        STRETCH = 32
+    };
+    struct squares squares[STRETCH];
+    while (from < to) {
+        int count = (to - from) / 8 < STRETCH ? (to - from) / 8 : STRETCH;
+        for (int i = 0; i < count; i++)
+            find_squares(&warp, from + 8 * i, &squares[i]);
+        for (int i = 0; i < count; i++, from += 8) {
+            struct sums sums = add_sums(start_sums(), weigh_square(&warp, channels, &squares[i], 0),
+                                        weigh_square(&warp, channels, &squares[i], 1),
+                                        weigh_square(&warp, channels, &squares[i], 2),
+                                        weigh_square(&warp, channels, &squares[i], 3));
+            store_pixels(out + (ptrdiff_t)from * channels, channels, levels_of(sums));
+        }
     }
 }
 

@@ -276,3 +276,22 @@ def test_a_restart_marker_out_of_turn_is_an_error_but_bytes_before_one_are_not()
         warmset.Image()(data.replace(b"\xff\xd3", b"\xff\xd5", 1))
     padded = data.replace(b"\xff\xd3", bytes(20_000) + b"\xff\xff\xff\xd3", 1)
     np.testing.assert_array_equal(warmset.Image()(padded), warmset.Image()(data))
+
+
+@pytest.mark.parametrize(
+    ("mode", "subsampling", "factors"),
+    [("RGB", 1, 0x12), ("RGB", 2, 0x41), ("RGB", 2, 0x14), ("L", 0, 0x22)],
+    ids=["4:4:0", "4:1:1", "4:4:1", "grey 2x2"],
+)
+def test_rare_subsampling_decodes_whole_and_in_part(mode, subsampling, factors):
+    # Pillow does not write these, but with as many blocks in each unit the scan stays valid.
+    data = encode(Pillow.fromarray(PHOTO[:128, :192]).convert(mode), subsampling=subsampling)
+    at = data.index(b"\xff\xc0") + 11
+    data = data[:at] + bytes([factors]) + data[at + 1 :]
+    whole = warmset.Image()(data)
+    assert_close(whole, opened(data).convert("RGB"), most=0)
+    for key, size in enumerate([2, 5, 12, 30, 70] * 6):
+        window = warmset.Image(size, crop="random", resize=False)
+        np.testing.assert_array_equal(window(data, key=key), window(whole, key=key))
+        reduced = warmset.Image(size, crop="random")
+        np.testing.assert_array_equal(reduced(data, key=key), reduced(data[:-2], key=key))

@@ -16,7 +16,7 @@ enum {
     ROUNDS = 400,
     GUARD_BYTES = 64,
     GUARD = 0xa5,
-    MOST_PIXELS = 90
+    MOST_PIXELS = 300
 };
 
 static const struct ws_kernels *tables[2];
@@ -99,8 +99,7 @@ static struct ws_taps some_taps(int longest, struct ws_pixel_buffer *buffer)
     struct ws_extent extent = {between(0, 15) / 8.0, between(8, 8 * longest) / 8.0};
     struct ws_taps taps;
     struct ws_error err;
-    assert_int_equal(
-        ws_taps_build(&taps, extent, between(1, MOST_PIXELS), between(0, 1), buffer, &err), 0);
+    assert_int_equal(ws_taps_build(&taps, extent, between(1, 90), between(0, 1), buffer, &err), 0);
     return taps;
 }
 
