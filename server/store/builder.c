@@ -30,8 +30,9 @@ static int try_direct(struct ws_builder *builder, size_t bytes, struct ws_error 
     struct ws_table *table = piece->table;
     if (piece->amends || table->head != piece->index || ws_string_width(&builder->outline.type))
         return 0;
-    if (!builder->column && ws_table_find_column(table, builder->name, &builder->column, err))
-        return ws_error_code(err);
+    int rc = ws_builder_find_column(builder, err);
+    if (rc)
+        return rc;
     struct ws_values *values = &builder->column->span.values;
     uint64_t used = builder->scratch.used;
     if (!ws_values_reserve(&table->memory, values, used + bytes) ||

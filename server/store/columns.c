@@ -41,6 +41,14 @@ int ws_table_find_column(struct ws_table *table, const char *name, struct ws_tab
     return 0;
 }
 
+int ws_builder_find_column(struct ws_builder *builder, struct ws_error *err)
+{
+    struct ws_table_column *column = builder->column;
+    int rc = column ? 0 : ws_table_find_column(builder->piece->table, builder->name, &column, err);
+    builder->column = column;
+    return rc;
+}
+
 void ws_table_free_columns(struct ws_table *table)
 {
     for (size_t i = 0; i < column_count(table); i++) {
@@ -145,8 +153,7 @@ static int join_builder(struct ws_table *table, struct ws_builder *builder, stru
     const struct ws_outline *outline = &builder->outline;
     bool amends = builder->piece->amends;
     uint64_t first_row = amends ? 0 : table->rows;
-    int rc =
-        builder->column ? 0 : ws_table_find_column(table, builder->name, &builder->column, err);
+    int rc = ws_builder_find_column(builder, err);
     if (rc)
         return rc;
     struct ws_table_column *column = builder->column;

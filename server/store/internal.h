@@ -108,6 +108,9 @@ void ws_piece_free(struct ws_piece *piece);
 WS_MUST_CHECK int ws_table_find_column(struct ws_table *table, const char *name,
                                        struct ws_table_column **out, struct ws_error *err);
 
+/* The same, into `builder->column`. */
+WS_MUST_CHECK int ws_builder_find_column(struct ws_builder *builder, struct ws_error *err);
+
 WS_MUST_CHECK int ws_table_list_column(struct ws_table *table, struct ws_table_column *column,
                                        const struct ws_type *type, unsigned flags,
                                        struct ws_error *err);

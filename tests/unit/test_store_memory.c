@@ -78,6 +78,36 @@ static void test_the_peak_stays_near_the_size_of_the_data(void **state)
     }
 }
 
+enum {
+    BACKLOG_SHARDS = 6000
+};
+
+static void *add_later_shards(void *context)
+{
+    for (uint64_t index = BACKLOG_SHARDS; index < 2 * (uint64_t)BACKLOG_SHARDS; index++)
+        if (add_blocks(context, index, 1, 1, 8))
+            return context;
+    return NULL;
+}
+
+static void test_pieces_may_finish_while_a_long_backlog_is_joined(void **state)
+{
+    (void)state;
+    struct rig rig = {0};
+    pthread_t thread;
+    void *failed;
+    assert_ok(&rig, rig_open(&rig));
+    for (uint64_t index = 1; index < BACKLOG_SHARDS; index++)
+        assert_ok(&rig, add_blocks(&rig, index, 1, 1, 8));
+    assert_int_equal(pthread_create(&thread, NULL, add_later_shards, &rig), 0);
+    int rc = add_blocks(&rig, 0, 1, 1, 8);
+    pthread_join(thread, &failed);
+    assert_ok(&rig, rc || failed);
+    assert_ok(&rig, rig_finish(&rig));
+    assert_int_equal(rig.header->rows, 2 * BACKLOG_SHARDS);
+    rig_close(&rig);
+}
+
 static void test_equal_lengths_cost_no_memory(void **state)
 {
     (void)state;
@@ -269,6 +299,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_tiny_table_takes_a_few_pages),
         cmocka_unit_test(test_the_peak_stays_near_the_size_of_the_data),
+        cmocka_unit_test(test_pieces_may_finish_while_a_long_backlog_is_joined),
         cmocka_unit_test(test_equal_lengths_cost_no_memory),
         cmocka_unit_test(test_a_column_that_outgrows_the_budget_is_refused),
         cmocka_unit_test(test_a_huge_budget_leaves_clients_address_space),
