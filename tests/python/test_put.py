@@ -288,6 +288,18 @@ def test_a_producer_without_end_stops_at_the_budget(monkeypatch):
     assert len(warmset.put("small", chunk)) == 1 << 19
 
 
+def test_a_new_version_takes_the_room_of_the_old_one_if_nobody_holds_it(monkeypatch):
+    monkeypatch.setenv("WARMSET_MEMORY", "160M")
+
+    def put(version):
+        chunks = ({"x": np.full(1 << 20, version, np.int32)} for _ in range(24))
+        return warmset.put("large", chunks, version=version)
+
+    with put(1), pytest.raises(warmset.BudgetError):
+        put(2)
+    assert put(2)["x"][-1] == 2
+
+
 def test_a_pool_that_the_producer_forks_and_keeps_does_not_hold_up_the_put():
     pools = []
 

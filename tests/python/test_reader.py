@@ -126,7 +126,8 @@ def test_a_reader_that_fails_halfway_names_the_file_or_skips_it_whole(shards, pr
 
 def test_a_file_that_changes_while_it_is_read_fails_the_load(shards):
     def read(path):
-        np.save(shards / "1.npy", np.arange(9)) if path.endswith("11.npy") else None
+        if path.endswith("11.npy"):
+            np.save(shards / "1.npy", np.arange(9))
         return ids(path)
 
     with pytest.raises(warmset.ChangedError, match=r"1\.npy"):
@@ -187,6 +188,36 @@ def test_a_terminal_shows_bytes_rate_and_time_left(shards):
     os.close(ours)
     os.close(theirs)
     assert re.search(rb"a\\x1b\[2Jb: +\d+%.*[\d.]+k?/[\d.]+k \[.*<.*B/s", shown)
+
+
+@pytest.mark.frameworks
+def test_a_notebook_shows_a_bar_and_sends_its_lambda_to_processes(shards, socket_path, monkeypatch):
+    from jupyter_client.manager import KernelManager
+
+    for variable in ("JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(variable, str(shards / ".jupyter"))
+    cell = (
+        "import time, warmset, numpy as np\n"
+        "slow = lambda path: time.sleep(0.1) or {'id': np.load(path)}\n"
+        f"ds = warmset.load({str(shards)!r}, reader=slow, version=1, processes=True, workers=2)\n"
+        "print('sum', ds['id'].sum())"
+    )
+    messages = []
+    manager = KernelManager(transport="ipc", ip=f"{socket_path}-kernel")
+    manager.start_kernel()
+    kernel = manager.client()
+    try:
+        kernel.start_channels()
+        kernel.wait_for_ready(60)
+        kernel.execute_interactive(cell, output_hook=messages.append, timeout=120)
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel(now=True)
+    shown = str(
+        [message["content"] for message in messages if message["msg_type"] != "execute_input"]
+    )
+    assert "B/s" in shown
+    assert "sum 2145" in shown
 
 
 def test_a_log_gets_a_bar_only_on_request(shards, capsys):
@@ -278,3 +309,15 @@ def test_images_in_a_table_are_decoded_too(tmp_path):
     ds = warmset.load(tmp_path, decode={"image.bytes": warmset.Image()})
     assert ds["image.bytes"][:, 3, 5, 2].tolist() == [0, 1, 2]
     assert ds["n.valid"].tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("reader", [None, ids])
+def test_a_host_loads_only_the_shards_that_it_is_dealt(shards, monkeypatch, reader):
+    def deal(found, load_mine):
+        assert found == [(str(path), path.stat().st_size) for path in files]
+        return load_mine([path for path, _ in found[2:4]])
+
+    files = [shards / f"{number}.npy" for number in range(12)]
+    monkeypatch.setattr("warmset.sources.partition.load_partition", deal)
+    ds = warmset.load(shards, partition=True, reader=reader, version=1)
+    assert list(lists(ds).values()) == [[1, 2, 3, 4, 5]]

@@ -48,8 +48,15 @@ def empty_batch(schema: Any) -> Any:
     return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
+def size_of(batch: Any) -> int:
+    try:
+        return int(batch.nbytes)
+    except pa.ArrowTypeError:  # older releases cannot measure a slice of views
+        return int(batch.get_total_buffer_size())
+
+
 def slices(batch: Any) -> Iterator[Any]:
-    step = max(1, CHUNK_BYTES * len(batch) // max(1, batch.nbytes))
+    step = max(1, CHUNK_BYTES * len(batch) // max(1, size_of(batch)))
     for start in range(0, len(batch), step):
         yield batch.slice(start, step)
 

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from .._errors import DataError
-from .arrow import CHUNK_BYTES, empty_batch, pa, slices
+from .arrow import CHUNK_BYTES, empty_batch, pa, size_of, slices
 from .files import File
 from .flat import is_wanted
 from .options import is_url
@@ -193,8 +193,9 @@ class ArrowIpc(Columnar):
             yield empty_batch(reader.schema).select(kept)
             for batch in batches:
                 batch.validate()
+                size = size_of(batch)
                 for part in slices(batch.select(kept)):
                     yield part
-                    self.advance(part.nbytes)
+                    self.advance(size * len(part) // len(batch))
                     if mapped is not None:
                         mapped.madvise(mmap.MADV_DONTNEED)
