@@ -7,7 +7,7 @@ import time
 from bench import chart
 from bench.harness import OUT, Report
 
-SECTIONS = ["loads", "records", "batches", "loaders", "sequences", "sharing", "images"]
+SECTIONS = ["loads", "slow_disk", "records", "batches", "loaders", "sequences", "sharing", "images"]
 
 
 def main():
