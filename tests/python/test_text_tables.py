@@ -165,6 +165,7 @@ def test_numbers_that_turn_into_text_are_pointed_out(load, cell):
         ("<html>Not found</html>", "csv", "error page"),
         (LINES + '{"id": 3,}\n', "jsonl", "line 3 is not JSON"),
         (LINES + '{"id": 3', "jsonl", "line 3 is not JSON"),
+        (LINES + '{"name": "\\ud83d"}\n', "jsonl", "line 3 escapes half"),
         (LINES + "5\n", "jsonl", "line 3 is not a JSON object"),
         (LINES + '{"id": "three"}\n', "jsonl", "changes its type.*id"),
         (f'{{"id": {2**63 + 1}}}\n', "jsonl", "line 1: .* does not fit int64"),

@@ -24,6 +24,7 @@ MAX_ARRAY_CHARS = 32 << 20
 _MAX_KEYS = 16384  # WS_MAX_COLUMNS
 _SAFE_DEPTH = 200  # pyarrow recurses without a limit
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _LONG_INTEGER = re.compile(r"[:,\[]\s*(-?\d{19,})\s*[,}\]]")
 
 
@@ -132,6 +133,11 @@ class JsonLines(Tables):
                     row[key] = json.dumps(value, ensure_ascii=False)
             if _depth(row) > MAX_NESTING:
                 raise _too_deep(number)
+            if "\\u" in line and _SURROGATE.search(json.dumps(row, ensure_ascii=False)):
+                raise DataError(
+                    f"line {number} escapes half of a character, as in \\ud83d alone, which is not "
+                    "text. Mend the line, or leave its key out with columns=."
+                )
             rows.append(row)
         return rows
 
