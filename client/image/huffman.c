@@ -4,8 +4,18 @@
 
 #include <endian.h>
 #include <jerror.h>
-#include <jpegint.h>
 #include <string.h>
+
+/* The one field that is set is private to libjpeg-turbo. Debian installs its header and upstream
+ * does not; without it, the library's own step stays in place. */
+#if __has_include(<jpegint.h>)
+#include <jpegint.h>
+#define SET_HUFFMAN_STEP(info, step) ((info)->entropy->decode_mcu = (step))
+#define CAN_TAKE_OVER true
+#else
+#define SET_HUFFMAN_STEP(info, step) ((void)(step))
+#define CAN_TAKE_OVER false
+#endif
 
 enum {
     LONGEST_CODE = 16,
@@ -211,7 +221,7 @@ static boolean decode_mcu(j_decompress_ptr info, JBLOCKROW *out)
 
 void ws_huffman_take_over(struct ws_huffman *huffman, j_decompress_ptr info, JDIMENSION left)
 {
-    if (info->arith_code || jpeg_has_multiple_scans(info))
+    if (!CAN_TAKE_OVER || info->arith_code || jpeg_has_multiple_scans(info))
         return;
     for (int i = 0; i < NUM_HUFF_TBLS; i++)
         huffman->tables[0][i].source = huffman->tables[1][i].source = NULL;
@@ -234,5 +244,5 @@ void ws_huffman_take_over(struct ws_huffman *huffman, j_decompress_ptr info, JDI
     huffman->end_column = (left + info->output_width + mcu_width - 1) / mcu_width;
     huffman->column = huffman->restarts = 0;
     start_segment(huffman, info);
-    info->entropy->decode_mcu = decode_mcu;
+    SET_HUFFMAN_STEP(info, decode_mcu);
 }
