@@ -234,7 +234,8 @@ def _joined(name: str, lists: Sequence[Any]) -> Array | list[Any]:
             if len(dtypes) > 1 and not _promotes_exactly(dtypes):
                 found = " and ".join(sorted(map(str, dtypes)))
                 raise DataError(f"column {name!r} mixes arrays of {found}. Cast them to one dtype.")
-            joined: Array = np.ma.concatenate(lists) if masked else np.concatenate(lists)
+            module: Any = np.ma if masked else np
+            joined: Array = module.concatenate(lists)
             return joined
     return list(chain.from_iterable(lists))
 
