@@ -295,14 +295,17 @@ static int serve_until_commit(struct ws_feed *feed, struct ws_error *err)
             count++;
     }
     feed->finished = true;
+    bool stopped = feed->stopped;
     pthread_cond_broadcast(&feed->has_item);
     pthread_mutex_unlock(&feed->lock);
     if (errnum)
         ws_feed_stop(feed);
     while (count)
         pthread_join(threads[--count], NULL);
-    return errnum ? ws_fail_errno(err, errnum, "cannot start a thread to read a shard")
-                  : ws_run_result(feed->run, err);
+    if (errnum)
+        return ws_fail_errno(err, errnum, "cannot start a thread to read a shard");
+    int rc = ws_run_result(feed->run, err);
+    return !rc && stopped ? ws_fail(err, WS_CANCELLED, "the load was cancelled") : rc;
 }
 
 /* A shard that was given up halfway failed to parse, and the producer knows the real reason. */

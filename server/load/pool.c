@@ -2,6 +2,7 @@
 
 #include "contract/checked.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -99,14 +100,20 @@ static void *work_through(void *context)
     return NULL;
 }
 
+static uint64_t wanted_staging_bytes(unsigned threads)
+{
+    return ws_max(LOAD_DEPTH, (uint64_t)WORKER_DEPTH * threads) * BLOCK_BYTES;
+}
+
 static void share_out(struct pool *pool, uint64_t staging_bytes)
 {
     struct ws_reader_options *options = &pool->options;
-    bool roomy = staging_bytes / pool->threads >= (uint64_t)WORKER_DEPTH * BLOCK_BYTES &&
-                 staging_bytes >= (uint64_t)LOAD_DEPTH * BLOCK_BYTES;
+    bool roomy = staging_bytes == wanted_staging_bytes(pool->threads);
     options->block_bytes = roomy ? BLOCK_BYTES : SMALL_BLOCK_BYTES;
     unsigned blocks = (unsigned)(staging_bytes / options->block_bytes);
-    pool->threads = (unsigned)ws_min(pool->threads, blocks / 2);
+    if (pool->threads > blocks / 2)
+        pool->threads = blocks / 2;
+    assert(pool->threads > 0);
     options->depth = blocks / pool->threads;
     options->files = (unsigned)ws_min(options->depth, ws_max(LOAD_FILES / pool->threads, 2));
     options->pread_threads = (LOAD_PREAD_THREADS + pool->threads - 1) / pool->threads;
@@ -129,8 +136,7 @@ int ws_pool_read(struct ws_run *run, const struct ws_work *work, struct ws_error
     pool.positions = calloc(pool.threads, sizeof *pool.positions);
     if (!pool.positions)
         return ws_fail(err, WS_NO_MEMORY, "no memory left for the readers");
-    uint64_t blocks = ws_max(LOAD_DEPTH, (uint64_t)WORKER_DEPTH * pool.threads);
-    uint64_t staging_bytes = take_staging(blocks * BLOCK_BYTES);
+    uint64_t staging_bytes = take_staging(wanted_staging_bytes(pool.threads));
     share_out(&pool, staging_bytes);
     ws_run_together(pool.threads, work_through, &pool);
     give_back_staging(staging_bytes);

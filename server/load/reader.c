@@ -329,7 +329,7 @@ struct ws_stream *ws_reader_next(struct ws_reader *reader, uint64_t *position)
 
 static bool drain(struct ws_reader *reader, int timeout_ms)
 {
-    while (reader->unreaped && reap(reader, timeout_ms))
+    while (reader->io && reader->unreaped && reap(reader, timeout_ms))
         continue;
     return !reader->unreaped;
 }
