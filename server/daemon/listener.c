@@ -35,17 +35,20 @@ static const char *lock_path(const struct ws_listener *listener, char out[PATH_M
     return out;
 }
 
+/* A check that merely failed is no reason to give up the socket and the data. */
 static bool is_at(const struct stat *file, const char *path)
 {
     struct stat now;
-    return lstat(path, &now) == 0 && now.st_ino == file->st_ino && now.st_dev == file->st_dev;
+    if (lstat(path, &now))
+        return errno != ENOENT && errno != ENOTDIR;
+    return now.st_ino == file->st_ino && now.st_dev == file->st_dev;
 }
 
 static bool holds_lock(const struct ws_listener *listener)
 {
     char path[PATH_MAX];
     struct stat held;
-    return fstat(listener->lock_fd, &held) == 0 && is_at(&held, lock_path(listener, path));
+    return fstat(listener->lock_fd, &held) != 0 || is_at(&held, lock_path(listener, path));
 }
 
 static bool holds_socket(const struct ws_listener *listener)
@@ -162,7 +165,9 @@ int ws_listener_listen(struct ws_listener *listener, struct ws_error *err)
         return 0;
     int rc = bind_socket(listener, err);
     if (!rc && lstat(listener->path, &listener->bound))
-        return ws_fail_errno(err, errno, "cannot find %s", listener->path);
+        rc = ws_fail_errno(err, errno, "cannot find %s", listener->path);
+    if (rc)
+        close_fd(&listener->fd);
     return rc;
 }
 
@@ -185,9 +190,11 @@ int ws_listener_repair(struct ws_listener *listener, struct ws_error *err)
     if (!rc && !holds_lock(listener)) {
         int fd = -1;
         rc = try_lock(listener, &fd, err);
+        if (rc)
+            return rc;
         close(listener->lock_fd);
         listener->lock_fd = fd;
-        if (!rc && fd < 0)
+        if (fd < 0)
             rc = ws_fail(err, WS_SERVER, "another server has taken %s", listener->path);
     }
     if (rc)

@@ -28,7 +28,8 @@ void ws_listener_drain_watch(const struct ws_listener *listener);
 /* Whether the lock and the socket are still where clients look for them. */
 bool ws_listener_is_intact(const struct ws_listener *listener);
 
-/* Makes the folder, lock and socket again. Fails if another server has taken them. */
+/* Makes the folder, lock and socket again. If another server has taken them, it fails and leaves
+ * `lock_fd` at -1. */
 WS_MUST_CHECK int ws_listener_repair(struct ws_listener *listener, struct ws_error *err);
 
 /* Removes the socket and keeps the lock. */

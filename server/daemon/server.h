@@ -36,6 +36,7 @@ struct ws_server {
     char *journal_text;
     bool journaling;
 
+    unsigned failed_repairs; /* of the socket, in a row */
     enum ws_fate fate;
     json_t *environment; /* settings for the restarted program */
 

@@ -13,6 +13,7 @@ enum {
     LEASE_CHECK_NS = 2000 * 1000 * 1000,
     /* Long enough for `rm -r` to finish with the folder. */
     REPAIR_DELAY_NS = 100 * 1000 * 1000,
+    REPAIR_TRIES = 20,
     UNWATCHED_CHECK_NS = 1000 * 1000 * 1000
 };
 
@@ -96,12 +97,15 @@ static void repair(struct ws_server *server)
         return;
     if (!server->catalog.entries && !server->peers && !server->request_count) {
         ws_server_leave(server, WS_STOPPING);
-    } else if (ws_listener_repair(listener, &err)) {
+    } else if (!ws_listener_repair(listener, &err)) {
+        ws_log("the socket or its lock was deleted; made it again");
+        server->failed_repairs = 0;
+        server->catalog.changes++; /* the journal may have gone with it */
+    } else if (listener->lock_fd >= 0 && ++server->failed_repairs < REPAIR_TRIES) {
+        server->repair_ns = ws_now_ns() + REPAIR_DELAY_NS;
+    } else {
         ws_log("the socket was deleted, and %s. Stopping, to free the memory.", err.message);
         ws_server_leave(server, WS_STOPPING);
-    } else {
-        ws_log("the socket or its lock was deleted; made it again");
-        server->catalog.changes++; /* the journal may have gone with it */
     }
 }
 

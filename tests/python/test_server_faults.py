@@ -150,6 +150,20 @@ def test_a_sample_of_failures_leaves_nothing(library, tmp_path, source, io, last
     assert outcomes["malloc", False] > 5 and outcomes["memfd_create", False]
 
 
+@pytest.mark.parametrize("function", ["lstat", "fstat", "open"])
+def test_a_failure_while_the_socket_is_mended_loses_nothing(
+    library, tmp_path, socket_path, function
+):
+    control = faults.start_server(library, tmp_path)
+    warmset.put("kept", {"id": IDS}).close()
+    with control.at(function, 1, lasting=True):
+        os.unlink(f"{socket_path}.lock")
+        wait_until(lambda: control.calls)
+    os.unlink(socket_path)
+    wait_until(lambda: pid_of(socket_path) and os.path.exists(f"{socket_path}.lock"))
+    assert scene.names() == ["kept"]
+
+
 @pytest.mark.stress
 @pytest.mark.parametrize("lasting", [False, True], ids=["once", "lasting"])
 @pytest.mark.parametrize(
