@@ -9,6 +9,7 @@ from PIL import Image as Pillow
 import warmset
 from support import corpus
 from support.images import assert_close, encode, opened, picture, write_tar
+from support.server import wait_until
 
 AUGMENT = warmset.Image(
     (20, 24),
@@ -154,14 +155,14 @@ def test_decoding_once_refuses_random_steps_and_mixed_sizes(tmp_path):
         warmset.load(pattern, decode={"jpg": warmset.Image(8, crop="random", hflip=0.5)})
     with pytest.raises(warmset.UsageError, match="differ in size"):
         warmset.load(pattern, decode={"jpg": warmset.Image()})
-    assert warmset.datasets() == []
+    wait_until(lambda: warmset.datasets() == [])
 
 
 def test_decoding_once_names_a_bad_image_or_marks_it(one_halved):
     decode = {"jpg": warmset.Image(8)}
     with pytest.raises(warmset.DataError, match=r"2\.tar.*row 7\b.*is truncated"):
         warmset.load(one_halved, decode=decode)
-    assert warmset.datasets() == []
+    wait_until(lambda: warmset.datasets() == [])
     marked = warmset.load(one_halved, decode=decode, on_error="mask")
     assert np.flatnonzero(~marked["jpg.valid"]).tolist() == [57]
     assert not marked["jpg"][57].any()
