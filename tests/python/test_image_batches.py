@@ -1,5 +1,6 @@
 """Images on their way from a real server into batches, and decoded once while loading."""
 
+import gc
 import pickle
 
 import numpy as np
@@ -40,6 +41,11 @@ def ds(tmp_path):
 @pytest.fixture
 def one_halved(tmp_path):
     return shards(tmp_path, [*FILES[:57], FILES[57][: len(FILES[57]) * 3 // 4], *FILES[58:]])
+
+
+def nothing_is_left():
+    gc.collect()  # a pass that ends early can hold its dataset through a cycle
+    return warmset.datasets() == []
 
 
 def by_row(batches):
@@ -155,14 +161,14 @@ def test_decoding_once_refuses_random_steps_and_mixed_sizes(tmp_path):
         warmset.load(pattern, decode={"jpg": warmset.Image(8, crop="random", hflip=0.5)})
     with pytest.raises(warmset.UsageError, match="differ in size"):
         warmset.load(pattern, decode={"jpg": warmset.Image()})
-    wait_until(lambda: warmset.datasets() == [])
+    wait_until(nothing_is_left)
 
 
 def test_decoding_once_names_a_bad_image_or_marks_it(one_halved):
     decode = {"jpg": warmset.Image(8)}
     with pytest.raises(warmset.DataError, match=r"2\.tar.*row 7\b.*is truncated"):
         warmset.load(one_halved, decode=decode)
-    wait_until(lambda: warmset.datasets() == [])
+    wait_until(nothing_is_left)
     marked = warmset.load(one_halved, decode=decode, on_error="mask")
     assert np.flatnonzero(~marked["jpg.valid"]).tolist() == [57]
     assert not marked["jpg"][57].any()
