@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import warmset
 from support.counted import counted, ids, order
+from warmset._schedule import Agreement
 
 ROWS = [np.arange(1, 1 + length) + 100 * i for i, length in enumerate([3, 0, 6, 1, 4])]
 
@@ -204,6 +206,18 @@ def test_a_steps_chance_survives_a_resume_and_differs_by_rank():
     resumed.load_state_dict(resumed.state_dict(step=13))
     assert list(resumed) == expected[13:]
     assert list(make(rank=1, world_size=2)) == expected[1::2]
+
+
+def test_row_map_reads_no_row_on_a_host_that_has_none():
+    class EmptyHost:
+        def agree(self, rows, fingerprint):
+            return Agreement(1, 2, 0, 1, [(4, 1), (rows, 1)], fingerprint)
+
+    seen = []
+    ds = warmset.put("ones", {"x": np.ones(4)})
+    empty = ds._with(replace(ds._table, partition=EmptyHost())).select([])
+    (batch,) = empty.batches(4, row_map=lambda row: seen.append(row["x"]) or row)
+    assert (seen, batch["x"].tolist(), batch["_mask"].any()) == ([0], [0] * 4, False)
 
 
 def test_map_runs_ahead_of_the_consumer():

@@ -1,6 +1,7 @@
 """split, kfold, select, assign, concat and windows."""
 
 import multiprocessing
+import pickle
 
 import numpy as np
 import pytest
@@ -79,6 +80,41 @@ def test_shards_are_chosen_by_number_or_path(tmp_path):
         ds.select(shards=[4])
 
 
+def test_one_shard_of_the_table_chooses_that_shard_alone(tmp_path):
+    ds = sharded(tmp_path, [2] * 6)
+    assert ds.select(shards=ds.shards[1]).indices.tolist() == [2, 3]
+
+
+def test_a_path_chooses_its_rows_from_every_part_of_a_concat(tmp_path):
+    ds = sharded(tmp_path, [4, 4])
+    joined = warmset.concat([ds.select(slice(0, 8, 2)), ds.select(slice(1, 8, 2))])
+    assert joined.select(shards=tmp_path / "0.npz").to_numpy("id").tolist() == [0, 2, 1, 3]
+
+
+def test_unshuffled_groups_are_cut_in_stored_order():
+    months = np.repeat(["jan", "feb", "mar", "apr"], 2)
+    _, last = counted(8).split(0.75, shuffle=False, group=months)
+    assert last.indices.tolist() == [6, 7]
+
+
+@pytest.mark.parametrize("protocol", [None, 4, 5])
+def test_indices_and_assigned_columns_cannot_be_changed(protocol):
+    subset = counted(400).select(np.arange(400) % 2 == 0).assign(t=[[1], [2, 3]] * 100)
+    if protocol:
+        subset = pickle.loads(pickle.dumps(subset, protocol))
+    for array in subset.indices, subset["t"].offsets, subset["t"].values:
+        assert not array.flags.writeable
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            array.flags.writeable = True
+    subset.indices.shape = (2, -1)
+    assert subset[3]["id"] == 6
+
+
+def test_an_assigned_ragged_column_stays_ragged():
+    ds = counted(3).assign(t=warmset.Ragged(np.arange(6), np.arange(0, 7, 2)))
+    assert ds.columns["t"].kind == "ragged"
+
+
 def test_nothing_copies_a_column_unasked():
     ds = counted(10, x=np.ones((10, 3)))
     subset = ds.select([3, 1])
@@ -141,6 +177,8 @@ def test_concat_refuses_schemas_that_disagree():
     ds = counted(3)
     with pytest.raises(warmset.SchemaError, match="int64 in dataset 0 but float64 in dataset 1"):
         warmset.concat([ds, ds.assign(id=np.ones(3))])
+    with pytest.raises(warmset.SchemaError, match=r"float64\[4\] in dataset 0 but float64\[2,2\]"):
+        warmset.concat([ds.assign(x=np.ones((3, 4))), ds.assign(x=np.ones((3, 2, 2)))])
     with pytest.raises(warmset.SchemaError, match="has the column 'extra'"):
         warmset.concat([ds, ds.assign(extra=np.ones(3))])
 
@@ -178,7 +216,20 @@ def test_a_window_belongs_to_the_shard_where_it_starts(tmp_path):
         (lambda ds: ds.assign(a=[None] * 10), "cannot be stored"),
         (lambda ds: ds.assign(_row=range(10)), "reserved"),
         (lambda ds: ds.select([0]).windows("id", 1), "windows first"),
+        (lambda ds: ds.windows("id", 4, stride=1).windows("id", 2), "a whole dataset"),
         (lambda ds: warmset.concat(ds), "a list of"),
+        (lambda ds: warmset.concat(5), "must be a list"),
+        (lambda ds: ds.assign(a=dict.fromkeys(range(10), 5)), "it is one dict"),
+        (lambda ds: ds.assign(a="0123456789"), "it is one str"),
+        (lambda ds: ds.kfold(2)[0.5], "fold is chosen by an integer"),
+        (lambda ds: ds.shards["a"], "shard is chosen by an integer"),
+        (lambda ds: ds.select(slice("a", "b")), "needs whole numbers"),
+        (lambda ds: ds.select([[1], [1, 2]]), "flat list"),
+        (lambda ds: ds.select(shards=1.5), "shards must be a list"),
+        (lambda ds: ds.select(columns=[["id"]]), "no column"),
+        (lambda ds: ds.split(0.5, group=[[1], [1, 2]]), "flat list"),
+        (lambda ds: ds.batches(2, columns=5), "columns must be a list"),
+        (lambda ds: ds.rows(columns=[]), "at least one column"),
     ],
 )
 def test_wrong_arguments_get_one_clear_message(call, message):

@@ -125,6 +125,17 @@ def test_memory_is_held_until_the_last_view_is_gone():
     wait_until(lambda: not warmset.datasets()[0].attached)
 
 
+def test_a_large_gather_keeps_no_memory():
+    def private_kb():
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith("RssAnon"))
+
+    repeated = warmset.put("wide", {"x": np.ones((1, 2**20), np.uint8)}).select([0] * 64)
+    before = private_kb()
+    assert repeated[:]["x"].shape == (64, 2**20)
+    assert private_kb() - before < 16_000
+
+
 def test_views_outlive_the_server(ds):
     warmset.stop()
     assert ids(ds.batches(7, seed=0)) == order(100, 0).tolist()

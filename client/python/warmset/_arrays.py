@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ def _convert(data: Any, ragged: bool, level: int) -> Array:
         data = np.asarray(data)
         if data.dtype.kind not in "OT":
             return _plain(data)
+    if isinstance(data, (str, bytes, Mapping, set, frozenset)):
+        raise TypeError(f"it is one {type(data).__name__}")
     rows = list(data)
     if rows and all(isinstance(row, str) for row in rows):
         return _strings([row.encode() for row in rows], "text", level)

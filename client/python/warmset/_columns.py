@@ -23,7 +23,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
         dtype = ml_dtypes.bfloat16
     try:
         result: np.dtype[Any] = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError):
         raise UsageError(f'{dtype!r} is not a dtype. Use a name such as "float32".') from None
     return result
 
@@ -69,10 +69,10 @@ class Ragged:
 
     def __getitem__(self, row: Any) -> Any:
         if isinstance(row, slice):
-            start, stop, step = row.indices(len(self))
-            if step == 1:
-                return Ragged(self.values, self.offsets[start : max(start, stop) + 1], self.leaf)
-            return [self[i] for i in range(start, stop, step)]
+            span = sliced(row, len(self))
+            if span.step == 1:
+                return Ragged(self.values, self.offsets[span.start :][: len(span) + 1], self.leaf)
+            return [self[i] for i in span]
         row = row_number(row, len(self))
         return self._between(self.offsets[row], self.offsets[row + 1])
 
@@ -128,24 +128,54 @@ def nest(leaf: str | None, values: Array, offsets: Sequence[Int64s]) -> Array:
     return values
 
 
-def row_number(row: Any, rows: int) -> int:
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """Takes `array`, and gives a view that NumPy refuses to make writable again."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner.flags.writeable = False
+        owner = owner.base
+    return array.view()
+
+
+def listed(option: str, items: Any) -> list[Any]:
+    if not np.iterable(items):
+        raise UsageError(f"{option} must be a list, not {items!r}.")
+    return list(items)
+
+
+def as_array(option: str, values: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise UsageError(f"The {option} are lists of unequal length. Give a flat list.") from None
+
+
+def sliced(chosen: slice, count: int) -> range:
+    try:
+        return range(count)[chosen]
+    except (TypeError, ValueError):
+        raise UsageError(f"{chosen} needs whole numbers, and a step that is not 0.") from None
+
+
+def row_number(row: Any, rows: int, what: str = "row") -> int:
     """Checks one index, which may count from the end."""
     try:
         number = operator.index(row)
     except TypeError:
-        raise UsageError(f"A row is chosen by an integer, not by {type(row).__name__}.") from None
+        raise UsageError(f"A {what} is chosen by an integer, not {type(row).__name__}.") from None
     if not -rows <= number < rows:
-        raise RowError(f"There is no row {number}: there are {rows:,} rows.")
+        raise RowError(f"There is no {what} {number}: there are {rows:,} {what}s.")
     return number + rows if number < 0 else number
 
 
 def row_numbers(chosen: Any, rows: int, what: str = "row") -> Int64s:
     """Checks a slice, a mask or some indices, and gives an array of its own."""
     if isinstance(chosen, slice):
-        return np.arange(*chosen.indices(rows), dtype=np.int64)
+        span = sliced(chosen, rows)
+        return np.arange(span.start, span.stop, span.step, dtype=np.int64)
     if isinstance(chosen, range):
         chosen = np.arange(chosen.start, chosen.stop, chosen.step)
-    array = np.asarray(sorted(chosen) if isinstance(chosen, (set, frozenset)) else chosen)
+    array = as_array(f"{what}s", sorted(chosen) if isinstance(chosen, (set, frozenset)) else chosen)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "biu"):
         raise UsageError(
             f"Choose {what}s with a flat list of integers or a boolean mask, "
@@ -175,8 +205,8 @@ def choose_columns(wanted: str | Iterable[str], known: Sequence[str], nested: bo
     """Checks names. "a" stands for "a.b" too if `nested`, or if there is no column "a"."""
     chosen: list[str] = []
     exact = set(known)
-    for name in [wanted] if isinstance(wanted, str) else wanted:
-        found = [name] if name in exact else []
+    for name in [wanted] if isinstance(wanted, str) else listed("columns", wanted):
+        found = [name] if isinstance(name, str) and name in exact else []
         if nested or not found:
             found += [other for other in known if other.startswith(f"{name}.")]
         if not found:

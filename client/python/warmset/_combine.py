@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _shards
 from ._batches import Batches, open_batches
-from ._columns import Column, flatten, nest
+from ._columns import Column, flatten, listed, nest
 from ._dataset import Dataset
 from ._errors import SchemaError, UsageError
 from ._sampling import Sampling, checked_weights
@@ -31,6 +31,12 @@ def _deepened(part: Part) -> Part:
     return Part(nest(leaf, values, levels), part.checksums, (_deepened, (part,)))
 
 
+def _axes_agree(columns: Sequence[Column]) -> bool:
+    """Inference may have folded away lists of one value, but no other axis."""
+    most = max(column.depth + len(column.shape) for column in columns)
+    return all(column.depth + max(len(column.shape), 1) >= most for column in columns)
+
+
 def settle(name: str, sources: Sequence[Source]) -> list[Source]:
     """Gives all the same type, turning fixed axes into lists where their lengths differ."""
     given, settled = [source.column for source in sources], list(sources)
@@ -43,7 +49,8 @@ def settle(name: str, sources: Sequence[Source]) -> list[Source]:
             for source in settled
             for part in source.parts
         )
-        if copies or depth >= 6 or len({(column.dtype, column.leaf) for column in columns}) > 1:
+        types = {(column.dtype, column.leaf) for column in columns}
+        if copies or depth >= 6 or len(types) > 1 or not _axes_agree(given):
             other = next(i for i, column in enumerate(given) if column != given[0])
             raise SchemaError(
                 f"Column {name!r} is {given[0]!r} in dataset 0 but {given[other]!r} in dataset "
@@ -91,7 +98,7 @@ def _join(tables: Sequence[Table]) -> Table:
 
 
 def _listed(datasets: Iterable[Dataset]) -> list[Dataset]:
-    given = [] if isinstance(datasets, Dataset) else list(datasets)
+    given = [] if isinstance(datasets, Dataset) else listed("datasets", datasets)
     if not given or not all(isinstance(dataset, Dataset) for dataset in given):
         raise UsageError("Pass a list of one or more datasets, such as [train, extra].")
     if len({dataset._table.partition is None for dataset in given}) > 1:

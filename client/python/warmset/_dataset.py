@@ -19,11 +19,14 @@ from ._columns import (
     Batch,
     Column,
     Int64s,
+    Ragged,
     choose_columns,
     flatten,
+    listed,
     nest,
     row_number,
     row_numbers,
+    sliced,
 )
 from ._errors import RowError, SchemaError, UsageError
 from ._sampling import weighted
@@ -34,7 +37,7 @@ from ._stored import Stored
 from ._table import SPECIAL_COLUMNS, Table
 from ._windows import windows
 
-_POOLED_ROWS = 1 << 14  # a larger gather is a one-off, whose buffers should not be kept
+_POOLED_BYTES = 1 << 25  # a larger gather is a one-off, whose buffers should not be kept
 _ORDER_BLOCK = 1 << 14
 
 
@@ -44,7 +47,7 @@ class Dataset:
     def __init__(self, table: Table, name: str | None, stored: Stored) -> None:
         self.name = name
         self._held: tuple[Table, Stored] | None = (table, stored)
-        self._plan: _native.Plan | None = None
+        self._pooled: tuple[_native.Plan, int] | None = None  # and the most rows that it takes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._table, self.name, self._stored)
@@ -67,7 +70,7 @@ class Dataset:
 
     def close(self) -> None:
         """Lets go of the memory, once the views, subsets and iterators made from it are gone."""
-        self._held = self._plan = None
+        self._held = self._pooled = None
 
     def __enter__(self) -> Dataset:
         return self
@@ -92,9 +95,9 @@ class Dataset:
 
     @property
     def indices(self) -> Int64s:
-        """For each row, its number in the dataset that it was selected from: its `_row`."""
+        """For each row, its `_row`: its number in the whole dataset, before any selection."""
         origin = self._table.origin
-        return np.arange(len(self)) if origin is None else origin.rows
+        return np.arange(len(self)) if origin is None else origin.rows.view()
 
     @property
     def nbytes(self) -> int:
@@ -140,11 +143,13 @@ class Dataset:
         return {name: source.row(row) for name, source in table.sources.items()}
 
     def _take(self, rows: Int64s) -> Batch:
-        plan = self._plan if len(rows) <= _POOLED_ROWS else None
-        if plan is None:
-            plan = _plan.plain(self._table, list(self._table.sources))
-        if len(rows) <= _POOLED_ROWS:
-            self._plan = plan
+        table = self._table
+        if self._pooled is None:
+            most = _POOLED_BYTES * table.rows // max(self.nbytes, 1)
+            self._pooled = _plan.plain(table, list(table.sources)), most
+        plan, most = self._pooled
+        if len(rows) > most:
+            plan = _plan.plain(table, list(table.sources))
         return plan.take(rows, len(rows))
 
     def to_numpy(self, name: str) -> Array:
@@ -167,6 +172,8 @@ class Dataset:
         table = self._table
         known = [*table.sources, *SPECIAL_COLUMNS]
         names = list(table.sources) if columns is None else choose_columns(columns, known, False)
+        if not names:
+            raise UsageError("A row needs at least one column.")
         if not (seed is not None if shuffle is None else shuffle):
             return _rows(table, names, None, 0)
         seed = secrets.randbits(31) if seed is None else whole_number("seed", seed)
@@ -217,8 +224,8 @@ class Dataset:
             blend: A `warmset.MixUp` or `warmset.CutMix`.
             threads, prefetch: Native threads, and batches made ahead. They change no result.
         """
-        options = {name: value for name, value in locals().items() if name not in ("self", "size")}
-        del options["weights"]
+        options = dict(locals())
+        del options["self"], options["size"], options["weights"]
         sampling = None if weights is None else weighted(self._values(weights), len(self))
         return open_batches(self, size, sampling, **options)
 
@@ -298,7 +305,7 @@ class Dataset:
         for name, values in columns.items():
             if name in (*SPECIAL_COLUMNS, "_mask") or "\0" in name:
                 raise UsageError(f"The name {name!r} is reserved. Choose another.")
-            data = to_array(name, values)
+            data = to_array(name, values, ragged=isinstance(values, Ragged))
             if len(data) != table.rows:
                 raise SchemaError(
                     f"Column {name!r} has {len(data):,} rows, but the dataset has {table.rows:,}."
@@ -361,10 +368,8 @@ class Folds(Sequence[tuple[Dataset, Dataset]]):
 
     def __getitem__(self, fold: Any) -> Any:
         if isinstance(fold, slice):
-            return [self[i] for i in range(*fold.indices(self._count))]
-        if not -self._count <= fold < self._count:
-            raise RowError(f"There is no fold {fold}: there are {self._count}.")
-        valid = self._dealt == fold % self._count
+            return [self[i] for i in sliced(fold, self._count)]
+        valid = self._dealt == row_number(fold, self._count, "fold")
         return self._dataset.select(~valid), self._dataset.select(valid)
 
 
@@ -389,22 +394,24 @@ def _rows(table: Table, names: list[str], seed: int | None, epoch: int) -> Itera
 
 def _rows_in_shards(table: Table, shards: Any) -> Int64s:
     known = table.shards
-    if isinstance(shards, (int, np.integer, str, os.PathLike)):
+    if isinstance(shards, (int, np.integer, str, os.PathLike, Shard)):
         shards = [shards]
     if not isinstance(shards, (slice, range, np.ndarray)):
-        shards = list(shards)
+        shards = listed("shards", shards)
         if any(isinstance(shard, (str, os.PathLike, Shard)) for shard in shards):
-            numbers = {known.path(index): index for index in range(len(known))}
-            shards = [_shard_number(shard, numbers) for shard in shards]
+            numbers: dict[str, list[int]] = {}  # after a concat, a file may come several times
+            for index in range(len(known)):
+                numbers.setdefault(known.path(index), []).append(index)
+            shards = [number for shard in shards for number in _shard_numbers(shard, numbers)]
     chosen = np.zeros(len(known), bool)
     chosen[row_numbers(shards, len(known), "shard")] = True
     mask = np.repeat(chosen, np.diff(known.bounds))
     return np.flatnonzero(mask if table.shard_rows is None else mask[table.shard_rows.rows])
 
 
-def _shard_number(shard: Any, numbers: Mapping[str, int]) -> Any:
+def _shard_numbers(shard: Any, numbers: Mapping[str, list[int]]) -> list[Any]:
     if not isinstance(shard, (str, os.PathLike, Shard)):
-        return shard
+        return [shard]
     path = shard.path if isinstance(shard, Shard) else os.fspath(shard)
     for spelling in (path, os.path.abspath(path)):
         if spelling in numbers:

@@ -69,7 +69,8 @@ class RowMap:
     def __call__(self, step: Step) -> Batch:
         batch: Batch = step.batch
         # A batch of padding alone still needs the columns and dtypes that the function gives.
-        model = batch if step.rows else self._gather.take(np.zeros(1, np.int64), 1)
+        # A host of a partitioned dataset may have no row at all, and then shows it zeros.
+        model = batch if step.rows else self._gather.take(np.arange(min(self._table.rows, 1)), 1)
         rows = [self._map(model, row) for row in range(max(step.rows, 1))]
 
         def place(column: str, row: int) -> str:

@@ -34,7 +34,7 @@ def checked_weights(weights: Any, count: int, what: str) -> NDArray[np.float64]:
     """A copy, scaled so that the largest is 1 and no sum can overflow."""
     try:
         array = np.array(weights, dtype=np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise UsageError(f"weights must be numbers, one for each {what}.") from None
     if array.shape != (count,):
         raise UsageError(

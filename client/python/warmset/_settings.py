@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ._columns import listed
 from ._errors import UsageError
 
 _INT32_MAX = 2**31 - 1
@@ -88,9 +89,8 @@ class Settings:
             if getattr(self, name) is not None:
                 checked[name] = whole_number(name, getattr(self, name), lowest, highest)
         if self.columns is not None:
-            checked["columns"] = (
-                (self.columns,) if isinstance(self.columns, str) else (*self.columns,)
-            )
+            names = [self.columns] if isinstance(self.columns, str) else self.columns
+            checked["columns"] = tuple(listed("columns", names))
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         one_of("remainder", self.remainder, None, "keep", "drop", "pad")

@@ -7,8 +7,7 @@ from typing import NamedTuple, overload
 
 import numpy as np
 
-from ._columns import Int64s
-from ._errors import RowError
+from ._columns import Int64s, row_number, sliced
 
 
 class Shard(NamedTuple):
@@ -42,10 +41,8 @@ class Shards(Sequence[Shard]):
     def __getitem__(self, index: slice) -> list[Shard]: ...
     def __getitem__(self, index: int | slice) -> Shard | list[Shard]:
         if isinstance(index, slice):
-            return [self[i] for i in range(*index.indices(len(self)))]
-        if not -len(self) <= index < len(self):
-            raise RowError(f"There is no shard {index}: there are {len(self):,} shards.")
-        index %= len(self)
+            return [self[i] for i in sliced(index, len(self))]
+        index = row_number(index, len(self), "shard")
         first, end = self.bounds[index : index + 2].tolist()
         return Shard(self.path(index), first, end - first)
 

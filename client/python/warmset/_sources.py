@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ._columns import Array, Column, Int64s, flatten
+from ._columns import Array, Column, Int64s, flatten, frozen, nest
 
 
 def digest(value: object) -> str:
@@ -41,7 +41,7 @@ class Part:
         self._recipe = recipe
 
     def __reduce__(self) -> tuple[Callable[..., Part], tuple[object, ...]]:
-        return self._recipe or (Part, (self.data, self._checksums))
+        return self._recipe or (_unpickled, (self.data, self._checksums))
 
     @property
     def checksums(self) -> tuple[int, ...]:
@@ -51,13 +51,18 @@ class Part:
         return self._checksums
 
 
+def _unpickled(data: Array, checksums: tuple[int, ...] | None) -> Part:
+    """Arrays come out of a pickle writable."""
+    values, offsets, leaf = flatten(data)
+    return Part(nest(leaf, frozen(values), [frozen(level) for level in offsets]), checksums)
+
+
 class Selection:
     """Row numbers, shared by all the columns that are seen through them."""
 
     def __init__(self, rows: Int64s) -> None:
         """Takes `rows`, which native code will trust."""
-        rows.flags.writeable = False
-        self.rows = rows.view()  # a view of a read-only array cannot be made writable
+        self.rows = frozen(rows)
         self._checksum: int | None = None
 
     def __reduce__(self) -> tuple[type[Selection], tuple[Int64s]]:

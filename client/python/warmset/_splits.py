@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._columns import Int64s, Ragged
+from ._columns import Int64s, Ragged, as_array
 from ._errors import UsageError
 
 _EPOCH = 2**64 - 1  # one that batches never reach, so a split is unrelated to their order
@@ -35,7 +35,7 @@ def codes(name: str, labels: Any, rows: int) -> Int64s:
         if labels.leaf is None:
             raise UsageError(f"{name} needs one label for each row, but this column is ragged.")
         labels = np.array(labels.tolist(), object)
-    array = np.asarray(labels)
+    array = as_array(f"labels in {name}", labels)
     if array.ndim == 0 or len(array) != rows:
         raise UsageError(f"{name} has shape {array.shape}, but there are {rows:,} rows.")
     try:
@@ -87,6 +87,8 @@ def deal(
         what = "rows" if groups is None else "groups"
         raise UsageError(f"{units:,} {what} cannot be split into {len(parts)} parts.")
     order = _shuffled(units, seed)
+    if seed is None and groups is not None:  # they are numbered by label, not as they come
+        order = np.argsort(np.unique(groups, return_index=True)[1])
     if classes is not None:
         classes = classes if groups is None else _commonest(classes, groups)
         order = _interleaved(

@@ -25,7 +25,7 @@ def _windows_of(part: Part, length: int, stride: int) -> Part:
 def windows(table: Table, name: str, length: int, stride: int) -> Table:
     source = table.source(name)
     column, data = source.column, source.whole
-    if data is None or table.shard_rows is not None:
+    if data is None or table.shard_rows is not None or not flatten(data)[0].flags.c_contiguous:
         raise UsageError(
             "windows needs a whole dataset. Take the windows first; then split or join."
         )
