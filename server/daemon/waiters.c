@@ -323,9 +323,8 @@ void ws_waiters_supply(struct ws_peer *peer, const char *op, struct ws_message *
     }
 }
 
-static void withdraw(struct ws_request *request)
+static void withdraw(struct ws_load *load, struct ws_request *request)
 {
-    struct ws_load *load = request->load;
     /* Even after its commit: a child of the supplier could hold a pipe open for ever. */
     bool supplied = load->supplier == request;
     remove_waiter(load, request);
@@ -341,7 +340,7 @@ void ws_waiters_leave(struct ws_peer *peer)
     request->peer = NULL;
     if (request->load &&
         (request->load->supplier == request || !ws_ticket_is(&request->ticket, "detach")))
-        withdraw(request);
+        withdraw(request->load, request);
 }
 
 void ws_waiters_abandon(struct ws_server *server)
@@ -370,26 +369,30 @@ void ws_waiters_report(struct ws_server *server)
     }
 }
 
-static struct ws_request *waiter_for(const struct ws_server *server, const char *name,
-                                     bool only_detached)
+static struct ws_request *waiter_for(const struct ws_load *load, const char *name, bool detached)
 {
-    for (const struct ws_load *load = server->loads; load; load = load->next)
-        for (struct ws_request *waiter = load->waiters; waiter; waiter = waiter->next)
-            if (strcmp(waiter->ticket.wish.name, name) == 0 && !(only_detached && waiter->peer))
-                return waiter;
+    for (struct ws_request *waiter = load->waiters; waiter; waiter = waiter->next)
+        if (strcmp(waiter->ticket.wish.name, name) == 0 && !(detached && waiter->peer))
+            return waiter;
     return NULL;
 }
 
 bool ws_waiters_will_name(const struct ws_server *server, const char *name)
 {
-    return waiter_for(server, name, false) != NULL;
+    for (const struct ws_load *load = server->loads; load; load = load->next)
+        if (waiter_for(load, name, false))
+            return true;
+    return false;
 }
 
 bool ws_waiters_drop_detached(struct ws_server *server, const char *name)
 {
     bool found = false;
-    for (struct ws_request *waiter; (waiter = waiter_for(server, name, true)); found = true)
-        withdraw(waiter);
+    for (struct ws_load *load = server->loads, *next; load; load = next) {
+        next = load->next;
+        for (struct ws_request *waiter; (waiter = waiter_for(load, name, true)); found = true)
+            withdraw(load, waiter);
+    }
     return found;
 }
 
