@@ -220,6 +220,30 @@ def test_row_map_reads_no_row_on_a_host_that_has_none():
     assert (seen, batch["x"].tolist(), batch["_mask"].any()) == ([0], [0] * 4, False)
 
 
+@pytest.mark.parametrize("by_row", [False, True])
+def test_a_function_is_not_entered_twice_after_a_pass_is_left_early(by_row):
+    calls, busy = itertools.count(), threading.Lock()
+    entered, overlapped = threading.Event(), threading.Event()
+
+    def function(value):
+        if not busy.acquire(blocking=False):
+            overlapped.set()
+            return value
+        if next(calls) == 1:
+            entered.set()
+            overlapped.wait(0.3)
+        busy.release()
+        return value
+
+    ds = warmset.put("few", {"x": np.arange(3)})
+    batches = ds.batches(1, row_map=function) if by_row else ds.batches(1).map(function)
+    for _ in batches:
+        assert entered.wait(30)
+        break
+    assert len(list(batches)) == 3
+    assert not overlapped.is_set()
+
+
 def test_map_runs_ahead_of_the_consumer():
     calls, third = itertools.count(1), threading.Event()
     stream = iter(counted(40).batches(4).map(lambda batch: next(calls) == 3 and third.set()))

@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -43,6 +44,32 @@ def test_a_resumed_loop_has_no_empty_or_repeated_epoch(sets_epoch):
             seen.append(ids(resumed))
         expected = [order(10, 0, epoch).tolist() for epoch in range(first_epoch, 3)]
         assert seen == [expected[0][skipped:], *expected[1:]]
+
+
+def test_state_saved_after_set_epoch_is_the_start_of_that_epoch():
+    batches = counted(10).batches(4, seed=0)
+    next(iter(batches))
+    assert [batches.state_dict()[key] for key in ("epoch", "position")] == [0, 4]
+    batches.set_epoch(1)
+    assert [batches.state_dict()[key] for key in ("epoch", "position")] == [1, 0]
+
+
+def test_state_is_right_at_any_line_that_a_signal_interrupts():
+    batches, places = counted(8).batches(4, seed=0), []
+
+    def interrupt(frame, event, argument):
+        state = batches.state_dict()
+        places.append((state["epoch"], state["position"]))
+        return interrupt
+
+    before = sys.gettrace()
+    sys.settrace(interrupt)
+    try:
+        list(itertools.chain(batches, batches))
+    finally:
+        sys.settrace(before)
+    distinct = [place for place, _ in itertools.groupby(places)]
+    assert distinct == [(0, 0), (0, 4), (1, 0), (1, 4), (2, 0)]
 
 
 def test_it_resumes_at_another_batch_size_and_world_size():

@@ -19,7 +19,7 @@ from ._reader import Reader
 from ._sampling import Sampling
 from ._schedule import Place
 from ._settings import Settings, whole_number
-from ._stages import Mapped, Stage, Step
+from ._stages import Mapped, OneAtATime, Stage, Step
 from .distributed import resolve_ranks
 
 if TYPE_CHECKING:
@@ -129,7 +129,8 @@ class Batches:
         The result shares its epoch and state with these batches.
         """
         threads = whole_number("threads", threads, 0, 1024)
-        return self._with_stage(Stage(Mapped(function, 1 + len(self._stages)), threads))
+        mapped = Mapped(function, 1 + len(self._stages))
+        return self._with_stage(Stage(mapped if threads > 1 else OneAtATime(mapped), threads))
 
     def state_dict(self, *, step: int | None = None) -> dict[str, Any]:
         """Small JSON that resumes after the last batch received, or after `step` of this pass."""

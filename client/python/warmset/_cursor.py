@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -45,20 +46,24 @@ class Pass:
     ) -> None:
         self.schedule, self.seed, self.start = schedule, seed, start
         self.in_workers = in_workers  # and so beyond our counting
-        self.run: _native.Run | None = None  # counts for itself, which keeps the hot loop in C
-        self._counts = [0, 0, 0, 0]  # batches, rows, masked rows, nanoseconds waited
+        # Batches, rows, masked rows and nanoseconds waited; and a run that counts for itself, which
+        # keeps the hot loop in C. One value, since a signal handler may save state at any moment.
+        self._progress: tuple[Sequence[int], _native.Run | None] = (0, 0, 0, 0), None
         self._began = time.perf_counter()
         self._ended: float | None = None
 
     def add(self, counts: Sequence[int]) -> None:
-        for index, count in enumerate(counts):
-            self._counts[index] += count
+        before, run = self._progress
+        self._progress = [*map(operator.add, before, counts)], run
+
+    def _counts(self) -> Sequence[int]:
+        before, run = self._progress
+        return before if run is None else [*map(operator.add, before, run.counts())]
 
     def follow(self, run: _native.Run | None) -> None:
-        if self.run is not None:
-            self.add(self.run.counts())
-            self.run.close()
-        self.run = run
+        finished, self._progress = self._progress[1], (self._counts(), run)
+        if finished is not None:
+            finished.close()
 
     def end(self) -> None:
         self.follow(None)
@@ -69,9 +74,7 @@ class Pass:
         return self._ended is None
 
     def stats(self) -> Stats:
-        run = self.run
-        live = run.counts() if run is not None else (0, 0, 0, 0)
-        batches, rows, masked, waited = map(sum, zip(self._counts, live, strict=True))
+        batches, rows, masked, waited = self._counts()
         seconds = (self._ended or time.perf_counter()) - self._began
         return Stats(batches, rows, masked, waited / 1e9, seconds)
 
@@ -157,20 +160,20 @@ class Cursor:
 
     def begin(self, schedule: Schedule) -> Pass:
         self._listen()
-        start = self._start(schedule)
+        start = self._chosen = self._start(schedule)
         self._retire()
         self._pass, self._chosen = Pass(schedule, self.seed, start), None
         self._announce(_following(schedule, start))
         return self._pass
 
     def set_epoch(self, epoch: int) -> None:
-        if self.upcoming().epoch != epoch:
-            self._chosen = Place(epoch)
-        self._announce(self._upcoming())
+        upcoming = self.upcoming()
+        self._chosen = upcoming if upcoming.epoch == epoch else Place(epoch)
+        self._announce(self._chosen)
 
     def restore(self, seed: int, place: Place) -> None:
-        self._retire()
         self.seed, self.seed_is_random, self._chosen = seed, False, place
+        self._retire()
         self._announce(place)
 
     def _retire(self) -> None:

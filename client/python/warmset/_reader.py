@@ -15,7 +15,7 @@ from ._row_stages import RowMap, Unsized, without_keys
 from ._sampling import Sampling
 from ._schedule import Agreement, Place, Schedule
 from ._settings import Settings
-from ._stages import Mapped, Stage, Step
+from ._stages import Mapped, OneAtATime, Stage, Step
 from ._table import SPECIAL_COLUMNS, Table
 
 _DECODE_THREADS = 16  # each holds a batch of images
@@ -84,10 +84,10 @@ class Reader:
         if unsized:
             threads = settings.threads or min(len(os.sched_getaffinity(0)), _DECODE_THREADS)
             self.stages.append(Stage(Unsized(table, unsized, settings.on_error == "mask"), threads))
-        if by_row:
-            self.stages.append(
-                Stage(RowMap(table, settings, plan) if settings.row_map else without_keys)
-            )
+        if settings.row_map:
+            self.stages.append(Stage(OneAtATime(RowMap(table, settings, plan))))
+        elif by_row:
+            self.stages.append(Stage(without_keys))
         if settings.blend is not None:
             self.stages.append(Stage(self._blend()))
 

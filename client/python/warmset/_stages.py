@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -62,6 +64,21 @@ class Mapped:
         if self._takes_rng:
             return self._function(step.batch, step.rng(self._stream))
         return self._function(step.batch)
+
+
+class OneAtATime:
+    """The thread of a pass that was left early may still be in the function when the next comes."""
+
+    def __init__(self, run: Callable[[Step], Any]) -> None:
+        self._run = run
+        self._locks: dict[int, threading.RLock] = {}  # by process: a fork may inherit one held
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OneAtATime, (self._run,)
+
+    def __call__(self, step: Step) -> Any:
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            return self._run(step)
 
 
 def _apply(stage: Stage, step: Step) -> Step:
