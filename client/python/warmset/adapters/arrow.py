@@ -55,7 +55,7 @@ def _node(name: str, data: Array) -> Node:
     if data.ndim > 1:
         items = data.reshape(len(data) * data.shape[1], *data.shape[2:])
         return Node(f"+w:{data.shape[1]}", name, len(data), children=(_node("item", items),))
-    return _scalars(name, np.require(data, requirements="CA"))
+    return _scalars(name, np.require(data, requirements=["C", "A"]))
 
 
 def _scalars(name: str, data: NDArray[Any]) -> Node:

@@ -89,7 +89,7 @@ class _Arrange(NamedTuple):
     real_row_weight: float = 1.0
     class_weight: Any = None
 
-    def __call__(self, step: Step) -> tuple[Any, ...]:
+    def run(self, step: Step) -> tuple[Any, ...]:
         batch = step.batch
         if not isinstance(batch, Mapping):
             raise UsageError("to_keras picks columns by name, so map() must return a dict.")
@@ -120,7 +120,7 @@ class _Arrange(NamedTuple):
         return common.map_columns(lambda _, item: item * along_rows(item.ndim), weights)
 
 
-class KerasBatches(_adapters.data_adapter.DataAdapter):  # type: ignore[misc]
+class KerasBatches(_adapters.data_adapter.DataAdapter):
     """What `to_keras` returns. `batches` has its epoch, its state and `unpad`."""
 
     def __init__(self, batches: Batches, arrange: _Arrange) -> None:
@@ -179,7 +179,7 @@ class KerasBatches(_adapters.data_adapter.DataAdapter):  # type: ignore[misc]
             arrange = arrange._replace(real_row_weight=room / rows)
         if not call.is_building:
             _warn(batches, call.method, padded)
-        return batches._with_stage(Stage(arrange, threads=0))
+        return batches._with_stage(Stage(arrange.run, threads=0))
 
     def _pass(self, batches: Batches, is_building: bool) -> Iterator[Any]:
         """A look at the shapes must use up neither an epoch nor a restored place."""
@@ -238,7 +238,7 @@ def to_keras(batches: Batches, x: Any, y: Any, sample_weight: Any) -> KerasBatch
     wanted = _names("x", x) + others
     arrange = _Arrange(x, y, sample_weight)
     if native:
-        arrange(Step(common.empty_batch(batches), 0, 0, 0, 0, 0))  # wrong names fail here and now
+        arrange.run(Step(common.empty_batch(batches), 0, 0, 0, 0, 0))  # so wrong names fail early
     batches = common.gather_only(batches, wanted)
     result = KerasBatches(common.narrow_natively(batches) if _narrows() else batches, arrange)
     try:

@@ -32,7 +32,7 @@ class _Share:
     taken: int = 0
 
 
-class TorchBatches(Batches, torch.utils.data.IterableDataset):  # type: ignore[misc]
+class TorchBatches(Batches, torch.utils.data.IterableDataset):
     """Loop over it, or give it to a `DataLoader` with `batch_size=None`."""
 
     def __init__(

@@ -66,7 +66,7 @@ def _collate_rows(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
 _collate.default_collate_fn_map[Row] = _collate_rows
 
 
-class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
+class TorchDataset(torch.utils.data.Dataset):
     """Rows as dicts of private, writable tensors."""
 
     def __init__(self, dataset: Dataset) -> None:
@@ -77,7 +77,7 @@ class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
 
     def __getitem__(self, index: Any) -> Batch:
         """One row; or for a list of rows, as a `BatchSampler` gives, a batch."""
-        if isinstance(index, (list, slice, range)) or getattr(index, "ndim", 0):
+        if isinstance(index, (list, slice, range)) or getattr(index, "ndim", 0) > 0:
             batch: Batch = to_tensors(self.dataset[index])
             return batch
         return dict(self.__getitems__([row_number(index, len(self))])[0])
