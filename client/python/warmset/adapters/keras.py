@@ -38,17 +38,19 @@ class _Call(NamedTuple):
 
 def _current_call() -> _Call:
     """Keras tells an adapter none of this, and would drop `class_weight` without a word."""
-    building = False
+    building, options = False, None
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         name = frame.f_code.co_name
         if frame.f_globals.get("__name__", "").startswith("keras."):
             building |= name.endswith("symbolic_build")
+            if name == "__init__":  # on TensorFlow, fit asks for its validation data itself
+                options = frame.f_locals.get("kwargs", options)
             if name in ("fit", "evaluate", "predict"):
                 for argument in ("y", "sample_weight"):
                     if frame.f_locals.get(argument) is not None:
                         raise UsageError(f"Pass {argument}= to to_keras(), not to {name}().")
-                return _Call(name, frame.f_locals.get("class_weight"), building)
+                return _Call(name, (options or frame.f_locals).get("class_weight"), building)
         frame = frame.f_back
     return _Call()
 
