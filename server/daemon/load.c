@@ -21,40 +21,35 @@ bool ws_ticket_is(const struct ws_ticket *ticket, const char *key)
     return json_is_true(json_object_get(ticket->body, key));
 }
 
+static void make_wish(struct ws_ticket *ticket)
+{
+    ticket->wish = (struct ws_wish){.identity = ticket->identity,
+                                    .name = ticket->name,
+                                    .columns = json_object_get(ticket->body, "columns"),
+                                    .made = ws_ticket_is(ticket, "made")};
+}
+
 int ws_ticket_examine(struct ws_ticket *ticket, const char *name, struct ws_error *err)
 {
     int rc = ws_job_new(ticket->body, &ticket->job, err);
     if (rc)
         return rc;
-    json_decref(ticket->keys);
-    ticket->keys = json_pack("[ss]", ws_job_identity(ticket->job),
-                             name ? name : ws_job_default_name(ticket->job));
-    ticket->wish = (struct ws_wish){.identity = json_string_value(json_array_get(ticket->keys, 0)),
-                                    .name = json_string_value(json_array_get(ticket->keys, 1)),
-                                    .columns = json_object_get(ticket->body, "columns"),
-                                    .made = ws_ticket_is(ticket, "made")};
-    return ticket->keys ? 0 : no_memory(err);
+    snprintf(ticket->identity, sizeof ticket->identity, "%s", ws_job_identity(ticket->job));
+    snprintf(ticket->name, sizeof ticket->name, "%s",
+             name ? name : ws_job_default_name(ticket->job));
+    make_wish(ticket);
+    return 0;
 }
 
-static void free_job(void *context)
+static void free_job(void *job)
 {
-    struct ws_ticket *ticket = context;
-    ws_job_free(ticket->job);
-    json_decref(ticket->body);
+    ws_job_free(job);
 }
 
 void ws_ticket_drop_job(struct ws_server *server, struct ws_ticket *ticket)
 {
-    if (!ticket->job)
-        return;
-    struct ws_ticket spent = {.body = json_incref(ticket->body), .job = ticket->job};
-    struct ws_ticket *moved = malloc(sizeof *moved);
-    if (moved) {
-        *moved = spent;
-        ws_tasks_insist(&server->tasks, free_job, free, moved);
-    } else {
-        free_job(&spent);
-    }
+    if (ticket->job)
+        ws_tasks_insist(&server->tasks, free_job, NULL, ticket->job);
     ticket->job = NULL;
 }
 
@@ -62,7 +57,6 @@ void ws_ticket_clear(struct ws_server *server, struct ws_ticket *ticket)
 {
     ws_ticket_drop_job(server, ticket);
     json_decref(ticket->body);
-    json_decref(ticket->keys);
 }
 
 struct plea {
@@ -219,6 +213,7 @@ int ws_load_start(struct ws_server *server, struct ws_ticket *ticket,
                              .ticket = *ticket,
                              .share.ledger = &server->catalog.ledger,
                              .started_ns = ws_now_ns()};
+    make_wish(&load->ticket);
     int rc = make_manifest(load, err);
     if (!rc)
         rc = ws_tasks_start(&server->tasks, run, end, load, err);
@@ -228,7 +223,6 @@ int ws_load_start(struct ws_server *server, struct ws_ticket *ticket,
         return rc;
     }
     json_incref(ticket->body);
-    json_incref(ticket->keys);
     ticket->job = NULL;
     *out = load;
     return 0;

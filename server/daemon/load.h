@@ -1,6 +1,7 @@
 /* One running load: its thread, its share of the budget, and its ways back to the socket loop. */
 #pragma once
 #include "daemon/server.h"
+#include "load/identity.h"
 #include "load/job.h"
 
 /* Each is called on the loop. */
@@ -13,12 +14,14 @@ struct ws_load_events {
     void (*ended)(struct ws_load *load, struct ws_entry *entry);
 };
 
-/* A client's request, with its files examined. */
+/* A client's request, with its files examined. Other threads may read `body`, but only the loop
+ * counts references to it or its parts: jansson's last json_decref waits for no other thread. */
 struct ws_ticket {
     json_t *body;
-    json_t *keys;        /* its identity and name, which outlast the job */
-    struct ws_job *job;  /* NULL while the request only waits */
-    struct ws_wish wish; /* borrows from `body` and `keys` */
+    struct ws_job *job; /* NULL while the request only waits */
+    char identity[WS_IDENTITY_BYTES];
+    char name[WS_MAX_DATASET_NAME_BYTES + 1];
+    struct ws_wish wish; /* borrows from the rest */
 };
 
 struct ws_load {

@@ -21,7 +21,7 @@ enum {
 };
 
 struct ws_job {
-    const json_t *request;
+    json_t *first_paths;
     struct ws_run run;
     struct ws_files watched;
     const struct ws_files *files[FILE_LISTS]; /* all that the identity covers */
@@ -31,12 +31,41 @@ struct ws_job {
     char default_name[WS_DEFAULT_NAME_BYTES];
 };
 
+/* Each of these gives NULL if memory runs out. */
+
+static json_t *append(json_t *list, json_t *item)
+{
+    if (json_array_append_new(list, item) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+static json_t *first_paths(const json_t *request)
+{
+    const json_t *paths = json_object_get(request, "paths");
+    json_t *list = json_array();
+    for (size_t i = 0; i < ws_min(json_array_size(paths), LISTED_PATHS); i++)
+        list = append(list, json_deep_copy(json_array_get(paths, i)));
+    const json_t *label = json_object_get(request, "label");
+    return !json_array_size(paths) && json_is_string(label) ? append(list, json_deep_copy(label))
+                                                            : list;
+}
+
+static json_t *list_skipped(const struct ws_run *run)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < run->skipped_count; i++)
+        list = append(list, json_pack("{so so}", "path", ws_json_from_bytes(run->skipped[i].path),
+                                      "reason", ws_json_from_bytes(run->skipped[i].reason)));
+    return list;
+}
+
 int ws_job_new(const json_t *request, struct ws_job **out, struct ws_error *err)
 {
     struct ws_job *job = calloc(1, sizeof *job);
     if (!job)
         return ws_fail(err, WS_NO_MEMORY, "no memory left for a load");
-    job->request = request;
     ws_run_init(&job->run);
     job->files[0] = &job->run.source.shards;
     job->files[1] = &job->run.source.sidecars;
@@ -47,6 +76,8 @@ int ws_job_new(const json_t *request, struct ws_job **out, struct ws_error *err)
         rc = ws_identity_make(request, job->files, FILE_LISTS, job->identity, err);
     if (!rc)
         rc = ws_default_name_make(request, job->default_name, err);
+    if (!rc && !(job->first_paths = first_paths(request)))
+        rc = ws_fail(err, WS_NO_MEMORY, "no memory left for a load");
     if (!rc && (fed || job->run.amended))
         rc = ws_feed_new(&job->run, fed, &job->feed, err);
     if (rc)
@@ -63,6 +94,7 @@ void ws_job_free(struct ws_job *job)
     ws_feed_free(job->feed);
     ws_run_clear(&job->run);
     ws_files_clear(&job->watched);
+    json_decref(job->first_paths);
     free(job);
 }
 
@@ -115,7 +147,7 @@ static int check_unchanged(struct ws_job *job, struct ws_error *err)
     return rc;
 }
 
-static int read_fed(struct ws_job *job, const json_t **omit, struct ws_error *err)
+static int read_fed(struct ws_job *job, struct ws_error *err)
 {
     struct ws_run *run = &job->run;
     const json_t *commit;
@@ -130,7 +162,6 @@ static int read_fed(struct ws_job *job, const json_t **omit, struct ws_error *er
     job->format_name = json_string_value(json_object_get(commit, "format"));
     if (!job->format_name)
         job->format_name = format ? format->name : "chunks";
-    *omit = json_object_get(commit, "omit");
     return ws_run_add_metadata(run, json_object_get(commit, "metadata"), err);
 }
 
@@ -143,44 +174,13 @@ static int read_files(struct ws_job *job, struct ws_error *err)
 
 static int build(struct ws_job *job, struct ws_error *err)
 {
-    const json_t *omit = NULL;
     let_the_clock_tick(job);
-    int rc = job->run.format ? read_files(job, err) : read_fed(job, &omit, err);
+    int rc = job->run.format ? read_files(job, err) : read_fed(job, err);
     if (!rc)
-        rc = ws_table_settle(job->run.table, json_is_array(omit) ? omit : NULL, err);
+        rc = ws_table_settle(job->run.table, NULL, err);
     if (!rc && job->run.amended)
         rc = ws_feed_amend(job->feed, err);
     return rc ? rc : check_unchanged(job, err);
-}
-
-/* Each of these gives NULL if memory runs out. */
-
-static json_t *append(json_t *list, json_t *item)
-{
-    if (json_array_append_new(list, item) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
-static json_t *first_paths(const json_t *request)
-{
-    const json_t *paths = json_object_get(request, "paths");
-    json_t *list = json_array();
-    for (size_t i = 0; i < ws_min(json_array_size(paths), LISTED_PATHS); i++)
-        list = append(list, json_deep_copy(json_array_get(paths, i)));
-    const json_t *label = json_object_get(request, "label");
-    return !json_array_size(paths) && json_is_string(label) ? append(list, json_deep_copy(label))
-                                                            : list;
-}
-
-static json_t *list_skipped(const struct ws_run *run)
-{
-    json_t *list = json_array();
-    for (size_t i = 0; i < run->skipped_count; i++)
-        list = append(list, json_pack("{so so}", "path", ws_json_from_bytes(run->skipped[i].path),
-                                      "reason", ws_json_from_bytes(run->skipped[i].reason)));
-    return list;
 }
 
 static int describe(const struct ws_job *job, uint64_t start_ns, json_t *manifest,
@@ -189,7 +189,7 @@ static int describe(const struct ws_job *job, uint64_t start_ns, json_t *manifes
     const struct ws_run *run = &job->run;
     const char *io = !run->format ? "feed" : run->used_pread ? "pread" : "io_uring";
     json_t *keys = json_pack(
-        "{so ss so so ss sb sI sI sf}", "paths", first_paths(job->request), "format",
+        "{so ss so so ss sb sI sI sf}", "paths", json_deep_copy(job->first_paths), "format",
         job->format_name, "metadata", json_deep_copy(run->source.metadata), "skipped",
         list_skipped(run), "io", io, "direct", run->format && !run->used_page_cache, "read_bytes",
         (json_int_t)run->done_bytes, "cached_bytes", (json_int_t)run->cached_bytes, "load_seconds",

@@ -7,7 +7,7 @@
 struct ws_job;
 
 /* Finds and examines the files and picks the format, without reading rows. It waits on the disk, so
- * the socket loop never calls it. Borrows `request` until the job is freed, and only reads it. */
+ * the socket loop never calls it. It only reads `request`, and keeps no part of it. */
 WS_MUST_CHECK int ws_job_new(const json_t *request, struct ws_job **out, struct ws_error *err);
 void ws_job_free(struct ws_job *job);
 

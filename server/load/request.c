@@ -62,10 +62,11 @@ static int read_columns(const json_t *request, struct ws_run *run, struct ws_err
         return ws_fail(err, WS_INVALID,
                        "columns= is empty. Name a column, or leave it out for all.");
     run->columns = calloc(run->column_count, sizeof *run->columns);
-    if (!run->columns)
+    run->column_list = json_deep_copy(list);
+    if (!run->columns || !run->column_list)
         return no_memory(err);
     for (size_t i = 0; i < run->column_count; i++)
-        run->columns[i] = json_string_value(json_array_get(list, i));
+        run->columns[i] = json_string_value(json_array_get(run->column_list, i));
     return 0;
 }
 
@@ -74,13 +75,15 @@ static int read_options(const json_t *request, struct ws_run *run, struct ws_err
     const json_t *options = json_object_get(request, "options");
     if (options && !json_is_null(options) && !json_is_object(options))
         return ws_fail(err, WS_INVALID, "\"options\" must be an object");
-    run->source.options = options;
+    run->source.options = run->options = json_deep_copy(options);
+    if (options && !run->options)
+        return no_memory(err);
     const json_t *on_error = json_object_get(options, "on_error");
     if (!on_error || json_is_null(on_error))
         return 0;
     const char *choice = json_is_string(on_error) ? json_string_value(on_error) : "";
     run->skips = strcmp(choice, "skip") == 0;
-    if (run->skips || strcmp(choice, "fail") == 0 || strcmp(choice, "raise") == 0)
+    if (run->skips || strcmp(choice, "raise") == 0)
         return 0;
     return ws_fail(err, WS_INVALID, "on_error is \"%.32s\". Use \"raise\" or \"skip\".", choice);
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include "load/run.h"
 
-/* Borrows `request` for the run's life. `watched` gets the files that are part of the identity
+/* The run gets copies of what it needs. `watched` gets the files that are part of the identity
  * although the server does not read them. */
 WS_MUST_CHECK int ws_request_resolve(const json_t *request, struct ws_run *run,
                                      struct ws_files *watched, struct ws_error *err);

@@ -37,6 +37,8 @@ void ws_run_clear(struct ws_run *run)
     free(run->skipped);
     free(run->chosen);
     free(run->columns);
+    json_decref(run->column_list);
+    json_decref(run->options);
     pthread_mutex_destroy(&run->lock);
 }
 

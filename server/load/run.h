@@ -23,7 +23,8 @@ struct ws_run {
     void *format_state;
     size_t *chosen; /* the shards to read, as indexes into the source's */
     size_t shard_count;
-    const char **columns; /* or NULL for all */
+    json_t *options, *column_list; /* own what `source.options` and `columns` point to */
+    const char **columns;          /* or NULL for all */
     size_t column_count;
     unsigned cores;
     bool skips;

@@ -50,7 +50,7 @@ def test_requests_with_values_of_any_type_harm_nothing(socket_path, tmp_path):
     held = warmset.load(paths, name="held")
     pid = pid_of(socket_path)
     keys = "name id paths label watch options columns version code made feed amend reload "
-    keys += "expected_bytes temporary index path format omit metadata reason"
+    keys += "expected_bytes temporary index path format metadata reason"
     values = [None, True, -1, 2**62, 0.5, "", "x", "a\0", [], [None], ["x"], [paths], {}, {"x": 1}]
     draw = random.Random(0)
 
