@@ -1,6 +1,7 @@
 #include "contract/files.h"
 
 #include "contract/braces.h"
+#include "contract/examine.h"
 #include "contract/walk.h"
 
 #include <errno.h>
@@ -15,6 +16,7 @@
 /* One pattern: the folders at its start that exist as they are written, and the rest. */
 struct pattern {
     struct ws_files *files;
+    const atomic_bool *stop;
     struct ws_error *err;
     char folder[PATH_MAX];
     uint64_t globs_left;
@@ -153,7 +155,7 @@ static int expand(struct pattern *pattern, const char *glob, bool required, unsi
         return too_many(pattern, glob);
     pattern->globs_left -= !braces;
     int rc = braces ? expand_group(pattern, glob, &group, false, depth)
-                    : ws_walk(pattern->files, pattern->folder, glob, pattern->err);
+                    : ws_walk(pattern->files, pattern->folder, glob, pattern->stop, pattern->err);
     if (rc || !required)
         return rc;
     sort_without_repeats(pattern->files, first);
@@ -193,20 +195,13 @@ static int split(char *path, const char **rest, struct ws_error *err)
     return 0;
 }
 
-static int find(struct ws_files *files, const char *text, struct ws_error *err)
+/* `text` is tidy, and does not name a plain file. */
+static int find(struct ws_files *files, const char *text, const atomic_bool *stop,
+                struct ws_error *err)
 {
-    if (text[0] != '/')
-        return ws_fail(err, WS_INVALID, "\"%s\" is not an absolute path", text);
-    if (strlen(text) >= PATH_MAX)
-        return ws_fail(err, WS_LIMIT, "%.200s...: a path has at most %d bytes", text, PATH_MAX - 1);
-    struct pattern pattern = {.files = files, .err = err};
+    struct pattern pattern = {.files = files, .stop = stop, .err = err};
     const char *glob = "";
-    ws_path_tidy(text, pattern.folder);
-    /* Long lists name plain files, which need only this one call. */
-    if (ws_files_add(files, pattern.folder, err) == 0)
-        return 0;
-    if (err->code == WS_NO_MEMORY)
-        return WS_NO_MEMORY;
+    snprintf(pattern.folder, sizeof pattern.folder, "%s", text);
     int rc = split(pattern.folder, &glob, err);
     if (rc)
         return rc;
@@ -214,17 +209,38 @@ static int find(struct ws_files *files, const char *text, struct ws_error *err)
     return expand(&pattern, glob, true, 0);
 }
 
+static int append_tidied(struct ws_files *typed, const char *text, struct ws_error *err)
+{
+    if (text[0] != '/')
+        return ws_fail(err, WS_INVALID, "\"%s\" is not an absolute path", text);
+    if (strlen(text) >= PATH_MAX)
+        return ws_fail(err, WS_LIMIT, "%.200s...: a path has at most %d bytes", text, PATH_MAX - 1);
+    char path[PATH_MAX];
+    ws_path_tidy(text, path);
+    return ws_files_append(typed, path, NULL, 0, err);
+}
+
+int ws_files_find_until(struct ws_files *files, const char *const *patterns, size_t count,
+                        const atomic_bool *stop, struct ws_error *err)
+{
+    /* Long lists name plain files, so each pattern is first tried as one. */
+    struct ws_files typed = {0};
+    size_t first = files->count;
+    int rc = 0;
+    for (size_t i = 0; !rc && i < count; i++)
+        rc = append_tidied(&typed, patterns[i], err);
+    if (!rc)
+        ws_files_try(&typed, 0, stop);
+    for (size_t i = 0; !rc && i < typed.count; i++)
+        rc = typed.items[i].bytes == WS_UNEXAMINED ? find(files, typed.items[i].path, stop, err)
+                                                   : ws_files_push(files, typed.items[i], err);
+    ws_files_clear(&typed);
+    return rc ? rc : ws_files_examine(files, first, stop, err);
+}
+
 int ws_files_find(struct ws_files *files, const char *const *patterns, size_t count,
                   struct ws_error *err)
 {
-    /* Attempts that lead nowhere must leave the caller's error alone. */
-    struct ws_error cause;
-    for (size_t i = 0; i < count; i++) {
-        int rc = find(files, patterns[i], &cause);
-        if (rc) {
-            *err = cause;
-            return rc;
-        }
-    }
-    return 0;
+    static const atomic_bool never;
+    return ws_files_find_until(files, patterns, count, &never, err);
 }

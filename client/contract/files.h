@@ -2,6 +2,7 @@
 #pragma once
 #include "contract/error.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 enum {
@@ -31,6 +32,10 @@ struct ws_files {
  * any wildcard; those keep their order too. A path that exists is never read as a pattern. */
 WS_MUST_CHECK int ws_files_find(struct ws_files *files, const char *const *patterns, size_t count,
                                 struct ws_error *err);
+
+/* The same, but it fails with WS_CANCELLED soon after another thread sets `*stop`. */
+WS_MUST_CHECK int ws_files_find_until(struct ws_files *files, const char *const *patterns,
+                                      size_t count, const atomic_bool *stop, struct ws_error *err);
 
 /* Appends one file by its exact path. */
 WS_MUST_CHECK int ws_files_add(struct ws_files *files, const char *path, struct ws_error *err);

@@ -1,5 +1,6 @@
 #include "contract/host.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,6 +46,20 @@ unsigned ws_host_cores(void)
     if (quota && quota < cores)
         cores = quota;
     return cores > 0 ? (unsigned)cores : 1;
+}
+
+void ws_host_together(unsigned threads, void *(*work)(void *context), void *context)
+{
+    pthread_t *others = calloc(threads, sizeof *others);
+    unsigned started = 0;
+    /* Fewer threads only take longer. */
+    while (others && started + 1 < threads &&
+           !pthread_create(&others[started], NULL, work, context))
+        started++;
+    work(context);
+    while (started)
+        pthread_join(others[--started], NULL);
+    free(others);
 }
 
 bool ws_host_has_avx2(void)

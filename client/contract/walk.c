@@ -1,6 +1,6 @@
 #include "contract/walk.h"
 
-#include "contract/checked.h"
+#include "contract/examine.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -28,6 +28,7 @@ struct folder {
 
 struct walk {
     struct ws_files *files;
+    const atomic_bool *stop;
     struct ws_error *err;
     char path[PATH_MAX];
     ino_t linked[SEEN_SLOTS]; /* folders lately reached that way */
@@ -67,73 +68,6 @@ bool ws_name_is_clutter(const char *name, bool is_folder)
     return (is_one_of(name, stem, notes) && is_one_of(name + stem, strlen(name + stem), prose)) ||
            strncmp(name, "_started_", 9) == 0 || strncmp(name, "_committed_", 11) == 0 ||
            strstr(name, "_$folder$");
-}
-
-static int64_t nanoseconds(struct timespec time)
-{
-    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
-}
-
-static int append(struct ws_files *files, const char *path, const struct stat *status,
-                  size_t root_bytes, struct ws_error *err)
-{
-    if (S_ISDIR(status->st_mode))
-        return ws_fail(err, WS_INVALID, "%s is a folder, but a file is needed here.", path);
-    if (!S_ISREG(status->st_mode))
-        return ws_fail(err, WS_INVALID,
-                       "%s is a %s, not a regular file. Save its data to a file, or leave it out.",
-                       path, S_ISFIFO(status->st_mode) ? "pipe" : "device or socket");
-    if (files->count >= WS_MAX_FILES)
-        return ws_fail(err, WS_LIMIT, "%s: past the limit of %d files. Pack them into shards.",
-                       path, WS_MAX_FILES);
-    if (files->count == files->capacity) {
-        size_t capacity = ws_max(16, 2 * files->capacity);
-        struct ws_file *items = reallocarray(files->items, capacity, sizeof *items);
-        if (items) {
-            files->items = items;
-            files->capacity = capacity;
-        }
-    }
-    char *copy = files->count < files->capacity ? strdup(path) : NULL;
-    if (!copy)
-        return ws_fail(err, WS_NO_MEMORY, "no memory left for the list of files");
-    files->items[files->count++] = (struct ws_file){.path = copy,
-                                                    .root_bytes = root_bytes,
-                                                    .bytes = (uint64_t)status->st_size,
-                                                    .modified_ns = nanoseconds(status->st_mtim),
-                                                    .changed_ns = nanoseconds(status->st_ctim)};
-    return 0;
-}
-
-static int stat_failed(const char *path, struct ws_error *err)
-{
-    int cause = errno;
-    struct stat link;
-    if ((cause == ENOENT || cause == ELOOP) && lstat(path, &link) == 0 && S_ISLNK(link.st_mode))
-        return ws_fail(err, WS_NOT_FOUND, "%s is a link that leads nowhere. Mend or remove it.",
-                       path);
-    return ws_fail_errno(err, cause, "%s", path);
-}
-
-int ws_files_add(struct ws_files *files, const char *path, struct ws_error *err)
-{
-    struct stat status;
-    return stat(path, &status) ? stat_failed(path, err) : append(files, path, &status, 0, err);
-}
-
-int ws_file_check_unchanged(const struct ws_file *file, struct ws_error *err)
-{
-    struct stat status;
-    bool gone = stat(file->path, &status) != 0;
-    if (gone && errno != ENOENT && errno != ENOTDIR)
-        return ws_fail_errno(err, errno, "%s", file->path);
-    if (gone || (uint64_t)status.st_size != file->bytes ||
-        nanoseconds(status.st_mtim) != file->modified_ns ||
-        nanoseconds(status.st_ctim) != file->changed_ns)
-        return ws_fail(err, WS_CHANGED,
-                       "%s %s during the load. Load again once nothing is writing to it.",
-                       file->path, gone ? "was removed" : "changed");
-    return 0;
 }
 
 static int descend(struct walk *walk, struct place *place, const char *name)
@@ -187,10 +121,14 @@ static int visit(struct walk *walk, struct place place, DIR *dir, const struct d
     /* A hidden name that got this far was asked for. */
     bool hidden = entry->d_name[0] == '.';
     bool clutter = !hidden && ws_name_is_clutter(entry->d_name, false);
+    if (entry->d_type == DT_REG)
+        return clutter
+                   ? 0
+                   : ws_files_append(walk->files, walk->path, NULL, place.root_bytes, walk->err);
     struct stat status;
     if (fstatat(dirfd(dir), entry->d_name, &status, 0)) {
         bool harmless = clutter || (*place.glob && (errno == ENOENT || errno == ELOOP));
-        return harmless ? 0 : stat_failed(walk->path, walk->err);
+        return harmless ? 0 : ws_fail_stat(walk->path, walk->err);
     }
     if (S_ISDIR(status.st_mode)) {
         bool link = entry->d_type == DT_LNK;
@@ -200,7 +138,7 @@ static int visit(struct walk *walk, struct place place, DIR *dir, const struct d
     }
     if (*place.glob || clutter)
         return 0;
-    return append(walk->files, walk->path, &status, place.root_bytes, walk->err);
+    return ws_files_append(walk->files, walk->path, &status, place.root_bytes, walk->err);
 }
 
 static bool matches(const char *part, const char *name)
@@ -219,7 +157,7 @@ static int list(struct walk *walk, struct place place, const char *part)
     if (!dir)
         return ws_fail_errno(walk->err, errno, "%s: cannot list the folder", walk->path);
     int rc = 0;
-    while (!rc) {
+    while (!rc && !(rc = ws_files_check_stop(walk->stop, walk->err))) {
         errno = 0;
         const struct dirent *entry = readdir(dir);
         walk->path[place.path_bytes] = 0;
@@ -246,10 +184,10 @@ static int take_exact(struct walk *walk, struct place place)
             (cause == ENOENT && (*place.glob || lstat(path, &status))))
             return 0;
         errno = cause;
-        return stat_failed(path, walk->err);
+        return ws_fail_stat(path, walk->err);
     }
     if (!S_ISDIR(status.st_mode))
-        return *place.glob ? 0 : append(walk->files, path, &status, 0, walk->err);
+        return *place.glob ? 0 : ws_files_append(walk->files, path, &status, 0, walk->err);
     /* ".." leads to a folder that we are in, and is no loop. */
     if (strcmp(strrchr(path, '/'), "/..") == 0)
         place.parent = NULL;
@@ -286,17 +224,21 @@ static int search(struct walk *walk, struct place place)
     return rc;
 }
 
-int ws_walk(struct ws_files *files, const char *folder, const char *glob, struct ws_error *err)
+int ws_walk(struct ws_files *files, const char *folder, const char *glob, const atomic_bool *stop,
+            struct ws_error *err)
 {
-    struct walk walk = {.files = files, .err = err};
+    struct walk walk = {.files = files, .stop = stop, .err = err};
     struct place place = {.path_bytes = strlen(folder), .glob = glob};
     if (place.path_bytes >= sizeof walk.path)
         return ws_fail_errno(err, ENAMETOOLONG, "%.200s...", folder);
     memcpy(walk.path, folder, place.path_bytes + 1);
+    int rc = ws_files_check_stop(stop, err);
+    if (rc)
+        return rc;
     /* "?" and "[é]" must match one character, whatever locale this process runs in. */
     locale_t utf8 = strpbrk(glob, "?[") ? newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL) : NULL;
     locale_t before = uselocale(utf8);
-    int rc = take_exact(&walk, place);
+    rc = take_exact(&walk, place);
     uselocale(before);
     if (utf8)
         freelocale(utf8);

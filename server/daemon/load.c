@@ -29,9 +29,10 @@ static void make_wish(struct ws_ticket *ticket)
                                     .made = ws_ticket_is(ticket, "made")};
 }
 
-int ws_ticket_examine(struct ws_ticket *ticket, const char *name, struct ws_error *err)
+int ws_ticket_examine(struct ws_ticket *ticket, const char *name, const atomic_bool *stop,
+                      struct ws_error *err)
 {
-    int rc = ws_job_new(ticket->body, &ticket->job, err);
+    int rc = ws_job_new(ticket->body, stop, &ticket->job, err);
     if (rc)
         return rc;
     snprintf(ticket->identity, sizeof ticket->identity, "%s", ws_job_identity(ticket->job));

@@ -47,7 +47,7 @@ bool ws_ticket_is(const struct ws_ticket *ticket, const char *key);
 
 /* Fills in all but `body`. It waits on the disk. `name` is the one given, or NULL. */
 WS_MUST_CHECK int ws_ticket_examine(struct ws_ticket *ticket, const char *name,
-                                    struct ws_error *err);
+                                    const atomic_bool *stop, struct ws_error *err);
 
 /* Both free the job off the loop. It holds a list of every file, which may be large. */
 void ws_ticket_drop_job(struct ws_server *server, struct ws_ticket *ticket);

@@ -21,7 +21,8 @@ struct ws_request {
     struct ws_load *load; /* NULL while the files are examined */
     struct ws_ticket ticket;
     const char *given_name;
-    bool failed; /* examining did, with this error */
+    atomic_bool unwanted; /* tells the examining thread that the peer has gone */
+    bool failed;          /* examining did, with this error */
     struct ws_error error;
 };
 
@@ -258,7 +259,8 @@ static void choose(struct ws_request *request)
 static void examine(void *context)
 {
     struct ws_request *request = context;
-    request->failed = ws_ticket_examine(&request->ticket, request->given_name, &request->error);
+    request->failed = ws_ticket_examine(&request->ticket, request->given_name, &request->unwanted,
+                                        &request->error);
 }
 
 static void examined(void *context)
@@ -266,7 +268,7 @@ static void examined(void *context)
     struct ws_request *request = context;
     if (request->failed)
         fail(request, &request->error);
-    else if (!request->peer && !ws_ticket_is(&request->ticket, "detach"))
+    else if (request->unwanted)
         finish(request);
     else
         choose(request);
@@ -338,8 +340,8 @@ void ws_waiters_leave(struct ws_peer *peer)
     struct ws_request *request = peer->request;
     peer->request = NULL;
     request->peer = NULL;
-    if (request->load &&
-        (request->load->supplier == request || !ws_ticket_is(&request->ticket, "detach")))
+    request->unwanted = !ws_ticket_is(&request->ticket, "detach");
+    if (request->load && (request->load->supplier == request || request->unwanted))
         withdraw(request->load, request);
 }
 

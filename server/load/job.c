@@ -61,7 +61,8 @@ static json_t *list_skipped(const struct ws_run *run)
     return list;
 }
 
-int ws_job_new(const json_t *request, struct ws_job **out, struct ws_error *err)
+int ws_job_new(const json_t *request, const atomic_bool *stop, struct ws_job **out,
+               struct ws_error *err)
 {
     struct ws_job *job = calloc(1, sizeof *job);
     if (!job)
@@ -71,7 +72,7 @@ int ws_job_new(const json_t *request, struct ws_job **out, struct ws_error *err)
     job->files[1] = &job->run.source.sidecars;
     job->files[2] = &job->watched;
     bool fed = ws_request_says(request, "feed");
-    int rc = ws_request_resolve(request, &job->run, &job->watched, err);
+    int rc = ws_request_resolve(request, stop, &job->run, &job->watched, err);
     if (!rc)
         rc = ws_identity_make(request, job->files, FILE_LISTS, job->identity, err);
     if (!rc)

@@ -3,12 +3,15 @@
 #include "store/budget.h"
 
 #include <jansson.h>
+#include <stdatomic.h>
 
 struct ws_job;
 
 /* Finds and examines the files and picks the format, without reading rows. It waits on the disk, so
- * the socket loop never calls it. It only reads `request`, and keeps no part of it. */
-WS_MUST_CHECK int ws_job_new(const json_t *request, struct ws_job **out, struct ws_error *err);
+ * the socket loop never calls it. It only reads `request`, and keeps no part of it.
+ * Setting `*stop` ends the search for files. */
+WS_MUST_CHECK int ws_job_new(const json_t *request, const atomic_bool *stop, struct ws_job **out,
+                             struct ws_error *err);
 void ws_job_free(struct ws_job *job);
 
 /* 32 hex digits over the path, size and times of every file, the options and the version; not over

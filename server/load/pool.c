@@ -1,6 +1,7 @@
 #include "load/pool.h"
 
 #include "contract/checked.h"
+#include "contract/host.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -12,7 +13,6 @@ enum {
     LOAD_DEPTH = 64,               /* so that 32 are still out while the rest are worked on */
     WORKER_DEPTH = 4,
     LOAD_FILES = 128,
-    LOAD_PREAD_THREADS = 32,
     SERVER_STAGING_BYTES = 128 << 20,
     LEAST_STAGING_BYTES = 4 << 20
 };
@@ -116,7 +116,7 @@ static void share_out(struct pool *pool, uint64_t staging_bytes)
     assert(pool->threads > 0);
     options->depth = blocks / pool->threads;
     options->files = (unsigned)ws_min(options->depth, ws_max(LOAD_FILES / pool->threads, 2));
-    options->pread_threads = (LOAD_PREAD_THREADS + pool->threads - 1) / pool->threads;
+    options->pread_threads = (WS_WAITING_THREADS + pool->threads - 1) / pool->threads;
     /* Clearing huge pages costs more than it saves a small load. */
     options->huge_pages = options->run->total_bytes >= 4 * staging_bytes;
 }
@@ -138,7 +138,7 @@ int ws_pool_read(struct ws_run *run, const struct ws_work *work, struct ws_error
         return ws_fail(err, WS_NO_MEMORY, "no memory left for the readers");
     uint64_t staging_bytes = take_staging(wanted_staging_bytes(pool.threads));
     share_out(&pool, staging_bytes);
-    ws_run_together(pool.threads, work_through, &pool);
+    ws_host_together(pool.threads, work_through, &pool);
     give_back_staging(staging_bytes);
     free(pool.positions);
     return ws_run_result(run, err);

@@ -25,8 +25,8 @@ static int get_strings(const json_t *object, const char *key, const json_t **out
     return valid ? 0 : ws_fail(err, WS_INVALID, "\"%s\" must be a list of strings", key);
 }
 
-static int find_files(const json_t *request, const char *key, struct ws_files *files,
-                      struct ws_error *err)
+static int find_files(const json_t *request, const char *key, const atomic_bool *stop,
+                      struct ws_files *files, struct ws_error *err)
 {
     const json_t *list;
     int rc = get_strings(request, key, &list, err);
@@ -44,7 +44,7 @@ static int find_files(const json_t *request, const char *key, struct ws_files *f
             rc = ws_fail(err, WS_INVALID, "%s: the server needs an absolute path", patterns[i]);
     }
     if (!rc)
-        rc = ws_files_find(files, (const char *const *)patterns, count, err);
+        rc = ws_files_find_until(files, (const char *const *)patterns, count, stop, err);
     for (size_t i = 0; i < count; i++)
         free(patterns[i]);
     free(patterns);
@@ -126,9 +126,10 @@ static int choose_shards(struct ws_run *run, struct ws_error *err)
     return rc;
 }
 
-static int resolve_files(const json_t *request, struct ws_run *run, struct ws_error *err)
+static int resolve_files(const json_t *request, const atomic_bool *stop, struct ws_run *run,
+                         struct ws_error *err)
 {
-    int rc = find_files(request, "paths", &run->source.shards, err);
+    int rc = find_files(request, "paths", stop, &run->source.shards, err);
     if (!rc && !run->source.shards.count)
         rc = ws_fail(err, WS_INVALID, "there is nothing to load. Give a file, a folder or a glob.");
     if (!rc)
@@ -144,18 +145,18 @@ static int resolve_files(const json_t *request, struct ws_run *run, struct ws_er
     return choose_shards(run, err);
 }
 
-static int resolve_feed(const json_t *request, struct ws_run *run, struct ws_files *watched,
-                        struct ws_error *err)
+static int resolve_feed(const json_t *request, const atomic_bool *stop, struct ws_run *run,
+                        struct ws_files *watched, struct ws_error *err)
 {
     json_int_t expected = json_integer_value(json_object_get(request, "expected_bytes"));
     run->total_bytes = expected > 0 ? (uint64_t)expected : 0;
-    int rc = find_files(request, "paths", watched, err);
+    int rc = find_files(request, "paths", stop, watched, err);
     run->total_shards = watched->count;
     return rc;
 }
 
-int ws_request_resolve(const json_t *request, struct ws_run *run, struct ws_files *watched,
-                       struct ws_error *err)
+int ws_request_resolve(const json_t *request, const atomic_bool *stop, struct ws_run *run,
+                       struct ws_files *watched, struct ws_error *err)
 {
     run->amended = ws_request_says(request, "amend");
     run->source.metadata = json_object();
@@ -163,7 +164,7 @@ int ws_request_resolve(const json_t *request, struct ws_run *run, struct ws_file
     if (!rc)
         rc = read_columns(request, run, err);
     if (!rc)
-        rc = ws_request_says(request, "feed") ? resolve_feed(request, run, watched, err)
-                                              : resolve_files(request, run, err);
-    return rc ? rc : find_files(request, "watch", watched, err);
+        rc = ws_request_says(request, "feed") ? resolve_feed(request, stop, run, watched, err)
+                                              : resolve_files(request, stop, run, err);
+    return rc ? rc : find_files(request, "watch", stop, watched, err);
 }

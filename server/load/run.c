@@ -9,10 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    WAITING_THREADS = 32 /* the queue depth that network disks want */
-};
-
 void ws_run_init(struct ws_run *run)
 {
     *run = (struct ws_run){.cores = ws_host_cores(), .stop_at = UINT64_MAX};
@@ -173,20 +169,6 @@ int ws_run_sort_skipped(struct ws_run *run, uint64_t shard_count, struct ws_erro
     return ws_error_code(err);
 }
 
-void ws_run_together(unsigned threads, void *(*work)(void *context), void *context)
-{
-    pthread_t *others = calloc(threads, sizeof *others);
-    unsigned started = 0;
-    /* Fewer threads only take longer. */
-    while (others && started + 1 < threads &&
-           !pthread_create(&others[started], NULL, work, context))
-        started++;
-    work(context);
-    while (started)
-        pthread_join(others[--started], NULL);
-    free(others);
-}
-
 struct each {
     struct ws_run *run;
     uint64_t count;
@@ -210,8 +192,8 @@ int ws_run_each(struct ws_run *run, uint64_t count, uint64_t steps_per_thread,
                 struct ws_error *err)
 {
     struct each each = {.run = run, .count = count, .step = step, .context = context};
-    uint64_t threads = ws_min(ws_max(run->cores, WAITING_THREADS), count / steps_per_thread + 1);
-    ws_run_together((unsigned)threads, take_steps, &each);
+    uint64_t threads = ws_min(ws_max(run->cores, WS_WAITING_THREADS), count / steps_per_thread + 1);
+    ws_host_together((unsigned)threads, take_steps, &each);
     return ws_run_result(run, err);
 }
 

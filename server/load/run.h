@@ -82,9 +82,6 @@ WS_MUST_CHECK int ws_run_sort_skipped(struct ws_run *run, uint64_t shard_count,
 
 /* ---- Threads ---- */
 
-/* Runs `work` here and on up to `threads` - 1 more threads, and joins them. */
-void ws_run_together(unsigned threads, void *(*work)(void *context), void *context);
-
 /* Calls `step` for each position below `count`. The steps wait on the disk, so there are enough
  * threads to keep a slow one busy, but each has at least `steps_per_thread`. */
 WS_MUST_CHECK int ws_run_each(struct ws_run *run, uint64_t count, uint64_t steps_per_thread,

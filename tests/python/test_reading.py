@@ -232,6 +232,17 @@ def test_a_rewritten_file_is_read_again_even_with_its_old_size_and_time(tmp_path
     assert second.name == first.name
 
 
+def test_a_long_list_of_files_and_globs_keeps_its_order_and_names_its_first_gap(tmp_path):
+    paths = write_texts(tmp_path, 300)
+    typed = [*paths[:99:-1], tmp_path / "?.txt", paths[50], tmp_path / "*.txt"]
+    order = [*range(299, 99, -1), *range(10), 50, *range(300)]
+    assert lines_of(warmset.load(typed)) == [f"line {n}" for n in order]
+    paths[120].unlink()
+    paths[280].unlink()
+    with pytest.raises(FileNotFoundError, match=r"/280\.txt"):
+        warmset.load(typed)
+
+
 def test_default_names_are_readable_and_tell_requests_apart(tmp_path):
     folder = tmp_path / "ice cubé"
     folder.mkdir()

@@ -123,6 +123,22 @@ static void test_a_relative_pattern_is_refused(void **state)
     assert_int_equal(ws_files_find(&files, (const char *[]){"*"}, 1, &err), WS_INVALID);
 }
 
+static void test_a_search_can_be_stopped(void **state)
+{
+    (void)state;
+    static const char *const patterns[] = {"/proc/self/exe", "/proc/self/task/*/comm"};
+    for (size_t i = 0; i < WS_COUNT_OF(patterns); i++) {
+        struct ws_files files = {0};
+        struct ws_error err;
+        atomic_bool stop = true;
+        assert_int_equal(ws_files_find_until(&files, patterns + i, 1, &stop, &err), WS_CANCELLED);
+        assert_int_equal(files.count, 0);
+        stop = false;
+        assert_int_equal(ws_files_find_until(&files, patterns + i, 1, &stop, &err), 0);
+        ws_files_clear(&files);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -131,6 +147,7 @@ int main(void)
         cmocka_unit_test(test_braces_give_their_alternatives),
         cmocka_unit_test(test_a_rewritten_or_removed_file_is_noticed),
         cmocka_unit_test(test_a_relative_pattern_is_refused),
+        cmocka_unit_test(test_a_search_can_be_stopped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
