@@ -51,6 +51,12 @@ char *ws_journal_text(const struct ws_catalog *catalog)
     return text;
 }
 
+static const char *journal_path(const char *socket_path, char out[PATH_MAX])
+{
+    snprintf(out, PATH_MAX, "%s.journal", socket_path);
+    return out;
+}
+
 /* Gives 0 or an errno. */
 static int write_file(const char *path, const char *text)
 {
@@ -67,7 +73,7 @@ static int write_file(const char *path, const char *text)
 int ws_journal_write(const char *socket_path, const char *text, struct ws_error *err)
 {
     char path[PATH_MAX], draft[PATH_MAX];
-    snprintf(path, sizeof path, "%s.journal", socket_path);
+    journal_path(socket_path, path);
     snprintf(draft, sizeof draft, "%s.journal.new", socket_path);
     if (text && !*text && (unlink(path) == 0 || errno == ENOENT))
         return 0;
@@ -79,6 +85,12 @@ int ws_journal_write(const char *socket_path, const char *text, struct ws_error 
     unlink(draft);
     unlink(path);
     return ws_fail_errno(err, cause, "cannot write %s", path);
+}
+
+bool ws_journal_exists(const char *socket_path)
+{
+    char path[PATH_MAX];
+    return access(journal_path(socket_path, path), F_OK) == 0;
 }
 
 struct adoption {
@@ -156,11 +168,12 @@ void ws_journal_adopt(struct ws_catalog *catalog, const char *socket_path)
     ws_holders_visit_datasets(adopt, &adoption);
 
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s.journal", socket_path);
-    json_t *journal = json_load_file(path, 0, NULL);
+    json_t *journal = json_load_file(journal_path(socket_path, path), 0, NULL);
     restore_entries(catalog, json_object_get(journal, "datasets"));
     restore_names(catalog, json_object_get(journal, "names"));
     json_decref(journal);
+    /* Even with nothing adopted it must be replaced, as clients start a server for any journal. */
+    catalog->changes += ws_journal_exists(socket_path);
 
     for (struct ws_entry *entry = catalog->entries; entry; entry = entry->next) {
         ws_ledger_add(&catalog->ledger, entry->bytes);

@@ -13,5 +13,7 @@ char *ws_journal_text(const struct ws_catalog *catalog);
  * bring back what has been dropped since. */
 WS_MUST_CHECK int ws_journal_write(const char *socket_path, const char *text, struct ws_error *err);
 
+bool ws_journal_exists(const char *socket_path);
+
 /* Fills an empty catalog with this socket's datasets that any of the user's processes hold. */
 void ws_journal_adopt(struct ws_catalog *catalog, const char *socket_path);

@@ -35,6 +35,7 @@ struct ws_server {
     uint64_t journaling_changes;
     char *journal_text;
     bool journaling;
+    bool left_journal; /* the last write made a file; the writer's while `journaling` */
 
     unsigned failed_repairs; /* of the socket, in a row */
     enum ws_fate fate;

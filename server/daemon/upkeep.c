@@ -57,9 +57,11 @@ static void free_retired(struct ws_server *server)
 
 static void write_journal(void *context)
 {
-    const struct ws_server *server = context;
+    struct ws_server *server = context;
     struct ws_error err;
-    if (ws_journal_write(server->listener.path, server->journal_text, &err))
+    int rc = ws_journal_write(server->listener.path, server->journal_text, &err);
+    server->left_journal = !rc && *server->journal_text;
+    if (rc)
         ws_log("%s. If this server is killed, the next will not know the datasets' names.",
                err.message);
 }
@@ -93,6 +95,9 @@ static void repair(struct ws_server *server)
 {
     struct ws_listener *listener = &server->listener;
     struct ws_error err;
+    /* Cleaners of /tmp take old files, and spare only sockets and locks. */
+    if (!server->journaling && server->left_journal && !ws_journal_exists(listener->path))
+        server->catalog.changes++;
     if (ws_listener_is_intact(listener))
         return;
     if (!server->catalog.entries && !server->peers && !server->request_count) {

@@ -374,8 +374,8 @@ static int open_io(struct ws_reader *reader, struct ws_error *err)
     bool pread = choice && strcmp(choice, "pread") == 0;
     if (choice && *choice && !pread && strcmp(choice, "uring") != 0)
         return ws_fail(err, WS_INVALID,
-                       "the server was started with WARMSET_IO=%.32s. Set it to uring or pread, or "
-                       "unset it, and run `warmset restart`.",
+                       "the server was started with WARMSET_IO=%.32s. It must be uring or pread: "
+                       "WARMSET_IO=uring warmset restart",
                        choice);
     if (!pread)
         reader->io = ws_io_open_uring(reader->options.depth + reader->options.files);

@@ -1,5 +1,6 @@
 #include "load/request.h"
 
+#include "contract/checked.h"
 #include "contract/text.h"
 #include "formats/choose.h"
 
@@ -25,6 +26,17 @@ static int get_strings(const json_t *object, const char *key, const json_t **out
     return valid ? 0 : ws_fail(err, WS_INVALID, "\"%s\" must be a list of strings", key);
 }
 
+/* These would lead to the server's own descriptors and folder, not to the client's. */
+static bool depends_on_the_process(const char *path)
+{
+    static const char *const starts[] = {"/dev/fd/", "/dev/stdin", "/proc/self/",
+                                         "/proc/thread-self/"};
+    for (size_t i = 0; i < WS_COUNT_OF(starts); i++)
+        if (strncmp(path, starts[i], strlen(starts[i])) == 0)
+            return true;
+    return false;
+}
+
 static int find_files(const json_t *request, const char *key, const atomic_bool *stop,
                       struct ws_files *files, struct ws_error *err)
 {
@@ -42,6 +54,11 @@ static int find_files(const json_t *request, const char *key, const atomic_bool 
             rc = no_memory(err);
         else if (*patterns[i] != '/')
             rc = ws_fail(err, WS_INVALID, "%s: the server needs an absolute path", patterns[i]);
+        else if (depends_on_the_process(patterns[i]))
+            rc = ws_fail(err, WS_INVALID,
+                         "%s: the server is another process, and cannot reach this one's "
+                         "descriptors. Give the file's own path, or pass the data to warmset.put.",
+                         patterns[i]);
     }
     if (!rc)
         rc = ws_files_find_until(files, (const char *const *)patterns, count, stop, err);

@@ -203,8 +203,8 @@ int ws_fail_open(struct ws_error *err, int errnum)
     /* A sound shard must not be skipped because the server is short of descriptors. */
     if (errnum == EMFILE || errnum == ENFILE) {
         ws_error_set(err, WS_NO_MEMORY,
-                     "the server has no descriptor left to open a shard. Raise `ulimit -n` and "
-                     "run `warmset restart`.");
+                     "the server has no descriptor left to open a shard. Raise `ulimit -Hn`, run "
+                     "`warmset stop`, and load again.");
     }
     return ws_error_code(err);
 }

@@ -243,6 +243,12 @@ def test_a_long_list_of_files_and_globs_keeps_its_order_and_names_its_first_gap(
         warmset.load(typed)
 
 
+@pytest.mark.parametrize("folder", ["/dev/fd", "/proc/self/fd"])
+def test_a_descriptors_path_is_not_taken_for_the_servers_own(folder):
+    with pytest.raises(warmset.Error, match=rf"{folder}/2: the server is another process"):
+        warmset.load(f"{folder}/2", **TEXT)
+
+
 def test_default_names_are_readable_and_tell_requests_apart(tmp_path):
     folder = tmp_path / "ice cubé"
     folder.mkdir()

@@ -36,7 +36,7 @@ def test_the_server_keeps_nothing_of_its_starter(socket_path, tmp_path):
     with open(tmp_path / "inherited", "w") as file:
         done = warmsetd("--daemon", pass_fds=[file.fileno()], cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
-    pid = pid_of(socket_path)
+    pid = ask("list")["server"]["pid"]  # once it answers, it has closed the pipe it reported on
     assert os.getsid(pid) == pid
     assert os.readlink(f"/proc/{pid}/cwd") == "/"
     assert not [link for link in scene.descriptors(pid) if "inherited" in link or "pipe" in link]

@@ -78,6 +78,22 @@ def test_with_a_damaged_journal_held_data_counts_as_dropped(paths, socket_path, 
         assert [each["dropped"] for each in catalog()] == [True]
 
 
+def test_a_journal_that_a_cleaner_deleted_is_written_again(paths, socket_path):
+    journal = Path(f"{socket_path}.journal")
+    with warmset.load(paths, name="data"):
+        journal.unlink()
+        wait_until(journal.exists, timeout=10)
+        scene.kill_server(socket_path)
+        assert scene.names() == ["data"]
+
+
+def test_a_journal_of_lost_datasets_does_not_start_servers_for_ever(paths, socket_path):
+    warmset.load(paths).close()
+    scene.kill_server(socket_path)
+    warmset.stop()
+    assert warmset.datasets() == [] and pid_of(socket_path) is None
+
+
 def test_a_server_adopts_only_its_own_sockets_sealed_datasets(paths, socket_path, monkeypatch):
     junk = os.memfd_create("warmset")
     os.write(junk, b"warmset\0" * 100)
