@@ -144,7 +144,11 @@ static int add_leaf(const struct walk *walk, const struct place *place, const st
     return add_helpers(walk, place, dynamic);
 }
 
-/* ---- One function for each kind of feature. Older files spell the same things in plain JSON. */
+/* ---- One function for each kind of feature.
+ *
+ * Today a feature is protobuf's JSON, with its content under the key of its kind. Older files have
+ * a "type" and a "content": in plain JSON, or if "proto_cls" names a message, in protobuf's JSON,
+ * which may itself be inside a string. */
 
 static int visit(const struct walk *walk, struct place place, const json_t *feature);
 
@@ -274,13 +278,18 @@ static int add_text(const struct walk *walk, struct place place, const char *key
     return rc || !key ? rc : add_scalar(walk, &place, "text");
 }
 
+static int visit_languages(const struct walk *walk, struct place *place, const json_t *content)
+{
+    (void)content;
+    if (enter_sequence(walk, place, WS_FREE_AXIS) || add_text(walk, *place, "language"))
+        return ws_error_code(walk->err);
+    return add_text(walk, *place, "translation");
+}
+
 static int visit_translation(const struct walk *walk, struct place *place, const json_t *content)
 {
-    if (json_is_true(json_object_get(content, "variableLanguagesPerExample"))) {
-        if (enter_sequence(walk, place, WS_FREE_AXIS) || add_text(walk, *place, "language"))
-            return ws_error_code(walk->err);
-        return add_text(walk, *place, "translation");
-    }
+    if (json_is_true(json_object_get(content, "variableLanguagesPerExample")))
+        return visit_languages(walk, place, content);
     const json_t *languages = json_object_get(content, "languages");
     int rc = 0;
     for (size_t i = 0; !rc && i < json_array_size(languages); i++)
@@ -288,16 +297,16 @@ static int visit_translation(const struct walk *walk, struct place *place, const
     return rc;
 }
 
-static const struct {
+static const struct kind {
     const char *key;   /* in protobuf's JSON */
     const char *class; /* in older files */
     int (*visit)(const struct walk *walk, struct place *place, const json_t *content);
 } kinds[] = {
-    {"featuresDict", "", visit_dictionary},
-    {"", ".FeaturesDict", visit_members},
+    {"featuresDict", ".FeaturesDict", visit_dictionary},
     {"sequence", ".Sequence", visit_sequence},
     {"", ".Dataset", visit_sequence},
     {"tensor", ".Tensor", visit_tensor},
+    {"", ".Scalar", visit_tensor},
     {"boundingBox", ".BBoxFeature", visit_box},
     {"classLabel", ".ClassLabel", visit_label},
     {"image", ".Image", visit_image},
@@ -305,18 +314,39 @@ static const struct {
     {"audio", ".Audio", visit_audio},
     {"text", ".Text", visit_text},
     {"translation", ".Translation", visit_translation},
+    {"", ".TranslationVariableLanguages", visit_languages},
 };
+
+static int visit_older(const struct walk *walk, struct place *place, const struct kind *kind,
+                       const json_t *feature)
+{
+    const json_t *content = json_object_get(feature, "content");
+    if (kind->visit == visit_dictionary && !*text_at(feature, "proto_cls"))
+        return visit_members(walk, place, content);
+    if (!json_is_string(content))
+        return kind->visit(walk, place, content);
+    json_error_t problem;
+    json_t *parsed = json_loads(json_string_value(content), 0, &problem);
+    int rc = parsed ? kind->visit(walk, place, parsed)
+                    : ws_fail(walk->err, WS_BAD_DATA,
+                              "a feature's content is not JSON: %s. Copy it again, or say "
+                              "format=\"example\" to do without it.",
+                              problem.text);
+    json_decref(parsed);
+    return rc;
+}
 
 static int visit(const struct walk *walk, struct place place, const json_t *feature)
 {
     if (++place.nesting > MAX_NESTING)
         return ws_fail(walk->err, WS_LIMIT, "features nest more than %d deep", MAX_NESTING);
     const char *class = strrchr(text_at(feature, "type"), '.');
-    for (size_t i = 0; i < WS_COUNT_OF(kinds); i++) {
-        const char *key = class && strcmp(class, kinds[i].class) == 0 ? "content" : kinds[i].key;
-        const json_t *content = *key ? json_object_get(feature, key) : NULL;
+    for (const struct kind *kind = kinds; kind < kinds + WS_COUNT_OF(kinds); kind++) {
+        if (class && strcmp(class, kind->class) == 0)
+            return visit_older(walk, &place, kind, feature);
+        const json_t *content = *kind->key ? json_object_get(feature, kind->key) : NULL;
         if (content)
-            return kinds[i].visit(walk, &place, content);
+            return kind->visit(walk, &place, content);
     }
     return 0;
 }

@@ -61,6 +61,12 @@ def examples():
     row = {"r/ragged_flat_values": [1, 2, 3, 4], "r/ragged_row_lengths_0": [0, 2], "l": 1}
     row |= {"z/value": zlib.compress(b"abcdef"), "z/shape": [2, 3]}
     yield seed({"tfds_features": {"featuresDict": {"features": features}}}, [example(row)])
+    older = {
+        "type": "a.FeaturesDict",
+        "proto_cls": "a",
+        "content": json.dumps({"features": features}),
+    }
+    yield seed({"tfds_features": older}, [example(row)])
 
 
 def archives():

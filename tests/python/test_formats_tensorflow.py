@@ -1,6 +1,7 @@
 """Files that TensorFlow and TFDS write, and the corpus, against their own readers."""
 
 import gzip
+import json
 import shutil
 import struct
 
@@ -223,6 +224,40 @@ def test_a_tfds_folder_has_its_real_dtypes_and_shapes(tfds, prepared):
         assert (column.kind == "ragged") == (None in info.shape), name
     assert list(dataset.classes) == ["tabby cat", "dög"]
     assert dataset.metadata["class_names"]["objects/kind"] == ["x", "z"]
+
+
+def in_plain_json(tfds, feature):
+    """A feature as TFDS described it before it had protobuf messages for them."""
+    f = tfds.features
+    if isinstance(feature, f.Translation):
+        content = {"languages": feature.languages}
+    elif isinstance(feature, f.FeaturesDict):
+        content = {name: in_plain_json(tfds, member) for name, member in feature.items()}
+    elif isinstance(feature, f.Sequence):
+        content = {"feature": in_plain_json(tfds, feature.feature), "length": None}
+    elif isinstance(feature, f.ClassLabel):
+        content = {"num_classes": feature.num_classes}
+    elif type(feature) is f.Tensor:
+        content = {"shape": feature.shape, "dtype": np.dtype(feature.np_dtype).name}
+        content["encoding"] = feature.to_json_content().encoding
+    else:
+        content = {}
+    return {"type": feature.to_json()["type"], "content": content}
+
+
+@pytest.mark.parametrize("layout", ["plain", "message", "message in a string"])
+def test_older_layouts_of_features_json_give_the_same_columns(tfds, prepared, tmp_path, layout):
+    features = tfds_features(tfds)
+    described = in_plain_json(tfds, features) if layout == "plain" else features.to_json()
+    if layout == "message in a string":
+        described["content"] = json.dumps(described["content"])
+    folder = shutil.copytree(prepared, tmp_path / "copy")
+    (folder / "features.json").write_text(json.dumps(described))
+    theirs = tfds.features.FeatureConnector.from_config(folder)
+    assert (theirs.shape, theirs.np_dtype) == (features.shape, features.np_dtype)
+    older, today = (warmset.load(path, split="test") for path in (folder, prepared))
+    assert (older.columns, table(older)) == (today.columns, table(today))
+    assert older.metadata["class_names"] == today.metadata["class_names"]
 
 
 def test_splits_are_chosen_and_never_mixed_unasked(prepared):
