@@ -2,6 +2,7 @@
  * which their keys first come. A member goes straight to its column if all earlier rows are there,
  * and otherwise waits in a backlog. */
 #include "contract/checked.h"
+#include "contract/files.h"
 #include "contract/text.h"
 #include "formats/backlog.h"
 #include "formats/column.h"
@@ -37,6 +38,7 @@ struct archive {
     uint64_t *key_rows; /* the latest row of each key */
     size_t last_key;
     uint64_t rows;
+    bool passed_over; /* a member with no extension */
     uint64_t backlog_bytes;
     uint64_t held_bytes; /* taken from the budget */
     struct ws_name_index extensions;
@@ -58,15 +60,23 @@ static int account(struct archive *archive, uint64_t more_bytes, struct ws_error
     return 0;
 }
 
-/* Splits at the first dot of the base name. False for hidden files, notes and metadata. */
+/* Fewer names than a walk leaves out, since "notice.txt" may be the caption of "notice.jpg". */
+static bool is_clutter(const char *path)
+{
+    const char *base = ws_base_name(path);
+    size_t top = strcspn(path, "/");
+    return ws_name_is_clutter(base, true) || strncmp(base, "README.", 7) == 0 ||
+           strncmp(base, "LICENSE.", 8) == 0 || strstr(path, ".ipynb_checkpoints/") ||
+           (top >= 4 && strncmp(path, "__", 2) == 0 && strncmp(path + top - 2, "__", 2) == 0);
+}
+
+/* Splits at the first dot of the base name. False if there is no extension. */
 static bool split_path(struct ws_tar_member *member, struct ws_name *key, struct ws_name *extension)
 {
     char *path = member->path;
     char *base = path + (ws_base_name(path) - path);
     char *dot = strchr(base, '.');
-    size_t top = strcspn(path, "/");
-    if (!dot || dot == base || !dot[1] || strncmp(base, "README.", 7) == 0 ||
-        (top >= 4 && strncmp(path, "__", 2) == 0 && strncmp(path + top - 2, "__", 2) == 0))
+    if (!dot || !dot[1])
         return false;
     for (char *at = dot; *at; at++)
         *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
@@ -218,7 +228,7 @@ static int hold_member(struct archive *archive, struct column *column, uint64_t 
     if (rc)
         return rc;
     archive->backlog_bytes -= column->backlog.bytes;
-    rc = ws_backlog_add(&column->backlog, column->next_row, row, bytes, &room, err);
+    rc = ws_backlog_add(&column->backlog, row, bytes, &room, err);
     archive->backlog_bytes += column->backlog.bytes;
     if (!rc && bytes)
         rc = ws_stream_read(archive->stream, room, bytes, &got, err);
@@ -243,8 +253,12 @@ static int take_member(struct archive *archive, struct ws_tar_member *member, st
     struct ws_name key, extension;
     struct column *column;
     uint64_t row;
-    if (!split_path(member, &key, &extension))
+    if (is_clutter(member->path))
         return 0;
+    if (!split_path(member, &key, &extension)) {
+        archive->passed_over |= member->bytes > 0;
+        return 0;
+    }
     int rc = find_column(archive, extension, &column, err);
     if (rc || (rc = find_row(archive, key, column, &row, err)))
         return rc;
@@ -277,6 +291,10 @@ static int read_members(struct archive *archive, struct ws_error *err)
                               ws_escape(member.path, member.path_bytes, path, sizeof path),
                               member.offset);
     }
+    if (!rc && !archive->rows && archive->passed_over)
+        return ws_fail(err, WS_BAD_DATA,
+                       "its members have no extensions, so they make no rows. Name them like "
+                       "0001.jpg, or unpack the archive and load the folder.");
     for (size_t i = 0; !rc && i < archive->extensions.count; i++)
         rc = drain(archive, &archive->columns[i], true, err);
     return rc;

@@ -76,6 +76,21 @@ def test_any_order_of_members_gives_each_key_its_own(tmp_path, seed):
     assert table(warmset.load(path, columns=["b"], name="b")) == {"b": expected["b"]}
 
 
+def test_small_members_in_random_order_are_not_held_twice(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARMSET_MEMORY", "90M")
+    keys = range(8192)  # of 8,000 bytes each: 66 MB
+    members = [(f"{key}.cls", b"%d" % key) for key in keys]
+    members += [(f"{key}.txt", b"%8d" % key * 1000) for key in random.Random(0).sample(keys, 8192)]
+    dataset = warmset.load(write(tmp_path / "a.tar", tar(members, tarfile.USTAR_FORMAT)))
+    assert bytes(dataset["txt"].values) == b"".join(b"%8d" % key * 1000 for key in keys)
+
+
+def test_an_archive_whose_members_make_no_rows_is_not_taken_for_an_empty_one(tmp_path):
+    with pytest.raises(warmset.DataError, match=r"a\.tar: its members have no extensions"):
+        warmset.load(write(tmp_path / "a.tar", tar([("v1.0/0001", b"1"), ("v1.0/0002", b"2")])))
+    assert len(warmset.load(write(tmp_path / "b.tar", tar([("README.md", b"1")])))) == 0
+
+
 @pytest.mark.parametrize("format", ["v7", "ustar", "gnu", "pax"])
 def test_what_gnu_tar_writes_is_read(tmp_path, format):
     key = {"v7": "short", "ustar": "d" * 90 + "/" + "k" * 90}.get(
@@ -87,6 +102,12 @@ def test_what_gnu_tar_writes_is_read(tmp_path, format):
     command = ["tar", f"--format={format}", "-cf", tmp_path / "shard", *top]
     subprocess.run(command, cwd=tmp_path / "files", check=True)
     assert table(warmset.load(tmp_path / "shard")) == {"__key__": [key], "jpg": [b"bytes"]}
+
+
+def test_what_desktops_and_notebooks_leave_makes_no_rows(tmp_path):
+    clutter = ["Thumbs.db", "desktop.ini", "LICENSE.txt", ".ipynb_checkpoints/a-checkpoint.txt"]
+    path = write(tmp_path / "a.tar", tar((f".cache/{n}", b"1") for n in [*clutter, "license.txt"]))
+    assert table(warmset.load(path)) == {"__key__": [".cache/license"], "txt": [b"1"]}
 
 
 def test_a_missing_class_is_an_empty_list_and_never_a_zero(tmp_path):
