@@ -10,7 +10,8 @@
  * speak for them. A file that then differs fails to parse. */
 enum {
     MAX_GROUPS = 64,
-    MAX_SAMPLES = 16
+    MAX_SAMPLES = 16,
+    MAX_ILLUSTRATIONS = 20 /* beyond one for each shard */
 };
 
 static const struct {
@@ -37,11 +38,14 @@ static const struct {
 struct group {
     struct ws_suffix suffix;
     enum ws_content content;
+    bool by_content; /* the first bytes of `first` told, and not only its name */
     bool settled;
     unsigned samples;
     const struct ws_file *first;
-    bool named;    /* the user gave one of its files by name or pattern */
-    bool required; /* one of its files is not a stray */
+    const struct ws_file *compressed; /* one whose name says so, or NULL */
+    bool named;                       /* the user gave one of its files by name or pattern */
+    bool required;                    /* one of its files is not a stray */
+    uint64_t files;
     uint64_t bytes;
 };
 
@@ -127,6 +131,7 @@ static void sample(struct survey *survey, struct group *group, const struct ws_f
     enum ws_content content = identify(group->suffix, survey->head, bytes, &sure);
     if (sure || group->content == WS_CONTENT_UNKNOWN) {
         group->content = content;
+        group->by_content = sure;
         group->first = sure ? file : group->first;
     }
     if (content == WS_CONTENT_TFRECORD) {
@@ -150,7 +155,10 @@ static void survey_file(struct survey *survey, const struct ws_file *file)
         *group = (struct group){suffix, ws_suffix_content(suffix), .first = file};
         survey->count++;
     }
+    group->files++;
     group->bytes += file->bytes;
+    if (!group->compressed && ws_name_is_compressed(file->path))
+        group->compressed = file;
     group->named |= !file->root_bytes;
     group->required = group->required || !ws_may_be_stray(file, suffix);
     survey->saw_features |= strcmp(ws_base_name(file->path), "features.json") == 0;
@@ -209,8 +217,10 @@ static bool conflicts(const struct survey *survey, const struct group *leader,
         return false;
     if (is_tfds(survey) && leader->content == WS_CONTENT_TFRECORD)
         return false;
+    /* Many images beside a larger file of embeddings are not there to illustrate it. */
     if (group->content == WS_CONTENT_IMAGE)
-        return group->named;
+        return group->named || (is_shard_content(leader->content) &&
+                                group->files > leader->files + MAX_ILLUSTRATIONS);
     return group->required;
 }
 
@@ -256,15 +266,51 @@ static bool lie_in_classes(const struct ws_files *files)
     return several && 2 * nested > files->count;
 }
 
+/* Any bytes are valid numbers, so a file that is plainly something else must be refused here. A
+ * shard's suffix alone proves nothing: np.memmap writes bare numbers, often to a ".npy". */
+static int check_flat(const char *path, enum ws_content content, bool by_content,
+                      struct ws_error *err)
+{
+    enum ws_content named = ws_suffix_content(ws_suffix_of(path));
+    if (!by_content)
+        content = is_shard_content(named) ? WS_CONTENT_UNKNOWN : named;
+    if (content == WS_CONTENT_UNKNOWN && ws_name_is_compressed(path))
+        content = WS_CONTENT_PACKED;
+    if (content == WS_CONTENT_UNKNOWN)
+        return 0;
+    return ws_fail(err, WS_INVALID,
+                   "%s: dtype= is for files of bare numbers, but this is %s. %s, or say "
+                   "format=\"flat\" to take its bytes as they are.",
+                   path, contents[content].label,
+                   content == WS_CONTENT_PACKED ? "Decompress it first" : "Leave dtype= out");
+}
+
+/* Checks the groups that are sure to be read, or the leader if all might be strays. */
+static int choose_flat(const struct survey *survey, const struct ws_format **out,
+                       struct ws_error *err)
+{
+    bool checked = false;
+    for (const struct group *group = survey->groups; group < survey->groups + survey->count;
+         group++) {
+        if (!group->named && (!group->required || group->content == WS_CONTENT_IMAGE))
+            continue;
+        if (check_flat(group->first->path, group->content, group->by_content, err) ||
+            (group->compressed && check_flat(group->compressed->path, group->content, false, err)))
+            return ws_error_code(err);
+        checked = true;
+    }
+    const struct group *leader = find_leader(survey);
+    int rc =
+        checked ? 0 : check_flat(leader->first->path, leader->content, leader->by_content, err);
+    return rc ? rc : find_named("flat", out, err);
+}
+
 static int choose_surveyed(const struct ws_source *source, struct survey *survey,
                            const struct ws_format **out, struct ws_error *err)
 {
     const struct group *leader = find_leader(survey);
     enum ws_content content = leader->content;
     const char *path = leader->first->path;
-    if (has_option(source, "dtype") &&
-        (!is_shard_content(content) || content == WS_CONTENT_MEGATRON))
-        return find_named("flat", out, err);
     for (const struct group *group = survey->groups; group < survey->groups + survey->count;
          group++)
         if (conflicts(survey, leader, group))
@@ -288,8 +334,8 @@ static int choose_surveyed(const struct ws_source *source, struct survey *survey
     return find_named(name, out, err) ? ws_fail_at(err, "%s", path) : 0;
 }
 
-int ws_format_choose(const struct ws_source *source, const struct ws_format **out,
-                     struct ws_error *err)
+static int choose_local(const struct ws_source *source, const struct ws_format **out,
+                        struct ws_error *err)
 {
     const char *asked = asked_format(source);
     if (asked)
@@ -301,9 +347,37 @@ int ws_format_choose(const struct ws_source *source, const struct ws_format **ou
         return ws_fail(err, WS_NO_MEMORY, "no memory left to examine the files");
     for (size_t i = 0; i < source->shards.count; i++)
         survey_file(survey, &source->shards.items[i]);
-    int rc = choose_surveyed(source, survey, out, err);
+    int rc = has_option(source, "dtype") ? choose_flat(survey, out, err)
+                                         : choose_surveyed(source, survey, out, err);
     free(survey);
     return rc;
+}
+
+/* An option that had no effect would give other rows than were asked for: all splits, say. */
+static int check_options(const struct ws_source *source, const struct ws_format *format,
+                         struct ws_error *err)
+{
+    static const struct {
+        const char *key;
+        const char *format;
+        const char *advice;
+    } options[] = {
+        {"split", "tfds", "Name that split's subfolder, or a pattern for its files"},
+        {"dtype", "flat", "Describe columns with features="},
+        {"classes", "folder", "Leave it out"},
+    };
+    for (size_t i = 0; i < WS_COUNT_OF(options); i++)
+        if (has_option(source, options[i].key) && strcmp(format->name, options[i].format) != 0)
+            return ws_fail(err, WS_INVALID, "%s= does not apply to the format \"%s\". %s.",
+                           options[i].key, format->name, options[i].advice);
+    return 0;
+}
+
+int ws_format_choose(const struct ws_source *source, const struct ws_format **out,
+                     struct ws_error *err)
+{
+    int rc = choose_local(source, out, err);
+    return rc ? rc : check_options(source, *out, err);
 }
 
 int ws_format_choose_fed(const struct ws_source *source, const char *path, const uint8_t *head,
@@ -315,10 +389,11 @@ int ws_format_choose_fed(const struct ws_source *source, const char *path, const
     bool sure;
     head_bytes = ws_min(head_bytes, WS_SNIFF_BYTES);
     enum ws_content content = identify(ws_suffix_of(path), head, head_bytes, &sure);
-    if (has_option(source, "dtype") && !is_shard_content(content))
-        return find_named("flat", out, err);
-    /* The other shards are not at hand, and only TFRecord has shards with no bytes and no suffix.
-     */
+    if (has_option(source, "dtype")) {
+        int rc = check_flat(path, content, sure, err);
+        return rc ? rc : find_named("flat", out, err);
+    }
+    /* The other shards are not at hand, and only TFRecord has empty shards with no suffix. */
     if (content == WS_CONTENT_UNKNOWN && !head_bytes)
         content = WS_CONTENT_TFRECORD;
     if (content == WS_CONTENT_UNKNOWN || content == WS_CONTENT_PACKED)

@@ -207,7 +207,7 @@ static int describe_any(const struct ws_array_file *file, struct ws_arrays *out,
                        "it, or write it with np.savez_compressed.");
     return ws_fail(err, WS_BAD_DATA,
                    "at offset 0 it starts like neither an npy nor an npz file. Copy it again, or "
-                   "leave it out of the paths.");
+                   "give dtype= if it holds bare numbers, as np.memmap writes them.");
 }
 
 /* Reads the headers again, this time all of them, to say which columns there are. */

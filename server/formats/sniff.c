@@ -2,6 +2,7 @@
 
 #include "contract/checked.h"
 #include "formats/format.h"
+#include "formats/paths.h"
 #include "formats/tar_reader.h"
 #include "formats/tfrecord.h"
 
@@ -154,13 +155,21 @@ static struct ws_suffix last_suffix(const char *name, const char *end, const cha
     return suffix;
 }
 
+static const char compressed_suffixes[] = " gz gzip z zz zlib zst bz2 lz4 ";
+
+bool ws_name_is_compressed(const char *path)
+{
+    const char *name = ws_base_name(path);
+    const char *dot;
+    return ws_suffix_in(last_suffix(name, name + strlen(name), &dot), compressed_suffixes);
+}
+
 struct ws_suffix ws_suffix_of(const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path;
+    const char *name = ws_base_name(path);
     const char *dot;
     struct ws_suffix suffix = last_suffix(name, name + strlen(name), &dot);
-    if (dot && (!suffix.text[0] || ws_suffix_in(suffix, " gz gzip z zz zlib zst bz2 lz4 ")))
+    if (dot && (!suffix.text[0] || ws_suffix_in(suffix, compressed_suffixes)))
         return last_suffix(name, dot, &dot);
     return suffix;
 }

@@ -49,6 +49,9 @@ struct ws_suffix {
  * Empty if there is none. */
 struct ws_suffix ws_suffix_of(const char *path);
 
+/* Whether the name ends in ".gz" or the like. */
+bool ws_name_is_compressed(const char *path);
+
 /* Whether the suffix is among `words`, each of which has a space on both sides. */
 bool ws_suffix_in(struct ws_suffix suffix, const char *words);
 

@@ -106,6 +106,14 @@ def test_a_shard_is_not_left_out_for_its_name(tmp_path):
     assert chosen(tmp_path) == ("example", 4)
 
 
+def test_many_images_are_not_left_out_for_one_larger_file(tmp_path):
+    for i in range(30):
+        write(tmp_path / "cat" / f"{i}.jpg", b"\xff\xd8\xff\xe0")
+    np.save(tmp_path / "embeddings.npy", np.zeros((30, 8)))
+    with pytest.raises(warmset.SchemaError, match=r"mixed formats: .*is npy.*jpg is an image"):
+        warmset.load(tmp_path)
+
+
 def test_documents_are_not_left_out_for_one_odd_file(tmp_path):
     for i in range(20):
         write(tmp_path / f"{i}.md", b"a line\n" * 100)
@@ -155,6 +163,63 @@ def test_what_a_failed_download_leaves_is_called_what_it_is(tmp_path, data, caus
 def test_a_file_of_no_known_format_says_what_to_do(tmp_path, name, data, cause):
     with pytest.raises(warmset.DataError, match=f"{name}: .*{cause}"):
         warmset.load(write(tmp_path / name, data))
+
+
+def test_bare_numbers_are_read_whatever_their_suffix_and_their_company(tmp_path):
+    np.memmap(tmp_path / "part-0.npy", "uint16", "w+", shape=3)[:] = [1, 2, 3]
+    write(tmp_path / "part-0.csv.gz", gzip.compress(b"0,3\n"))
+    write(tmp_path / "input.txt", b"words\n" * 99)
+    write(tmp_path / "logo.png", b"\x89PNG\r\n\x1a\n" * 99)
+    assert table(warmset.load(tmp_path, dtype="uint16")) == {"data": [1, 2, 3]}
+    with pytest.raises(warmset.DataError, match=r"part-0\.npy: .*give dtype="):
+        warmset.load(tmp_path / "part-0.npy")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "what"),
+    [
+        ("a.npy", SHARDS["npy"], "npy"),
+        ("a.bin", SHARDS["tar"], "tar"),
+        ("a.csv", b"1,2\n", "CSV"),
+        ("a.txt", b"1 2\n", "text"),
+        ("a.jpg", b"\xff\xd8\xff\xe0", "an image"),
+        ("a.bin.gz", gzip.compress(bytes(8)), "compressed"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_dtype_does_not_turn_other_files_into_numbers(tmp_path, name, data, what):
+    path = write(tmp_path / "data" / name, data)
+    for paths in path, path.parent, [write(tmp_path / "0.bin", b"\0"), path]:
+        with pytest.raises(warmset.UsageError, match=f"{name}: dtype= .* this is {what}"):
+            warmset.load(paths, dtype="uint8")
+    assert warmset.load(path, dtype="uint8", format="flat")["data"].tobytes() == data
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "format"),
+    [
+        ("split", "train", None),
+        ("split", "train", "folder"),
+        ("dtype", "float32", "npy"),
+        ("classes", ["test", "train"], "npy"),
+    ],
+)
+def test_an_option_that_would_have_no_effect_is_refused(tmp_path, option, value, format):
+    for split in "train", "test":
+        write(tmp_path / split / "0.npy", SHARDS["npy"])
+    with pytest.raises(warmset.UsageError, match=f"{option}= does not apply"):
+        warmset.load(tmp_path, format=format, **{option: value})
+
+
+@pytest.mark.parametrize("format", ["npy", "example"])
+def test_shards_that_disagree_are_never_skipped(tmp_path, format):
+    write(tmp_path / "0", SHARDS[format])
+    if format == "npy":
+        np.save(tmp_path / "1.npy", [0.5])
+    else:
+        write(tmp_path / "1", tfrecord([example({"id": 0.5})]))
+    with pytest.raises(warmset.SchemaError, match=r"/1.*float.*/0 has"):
+        warmset.load(tmp_path, on_error="skip")
 
 
 def test_an_unknown_format_lists_the_known_ones(tmp_path):
