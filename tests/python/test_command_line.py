@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import warmset
-from support import server
+from support import scene, server
 from support.cli import PROGRAM, environment, report, run
 from support.commands import ROOT
 from support.fake_server import fake_server
@@ -242,10 +242,31 @@ def test_a_terminal_shows_progress_and_ctrl_c_ends_the_wait(socket_path):
     os.close(terminal)
 
 
-def test_detach_returns_while_the_load_goes_on(socket_path):
-    with fake_server(socket_path, PROGRESS) as requests:
-        done = run("load", "data", "--detach")
-    assert requests[0]["detach"] and "background" in done.stdout and not done.stderr
+def test_ctrl_c_cancels_a_load_in_the_server():
+    screen, terminal = pty.openpty()
+    with scene.stalled("data/1.npz"):
+        load = subprocess.Popen(
+            [PROGRAM, "load", "data/*.npz", "--format", "npz"],
+            stderr=terminal,
+            env=environment(TERM="xterm"),
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        assert select.select([screen], [], [], 30)[0]
+        load.send_signal(signal.SIGINT)
+        assert load.wait() == -signal.SIGINT
+        server.wait_until(lambda: not scene.waiters())
+    assert os.read(screen, 1 << 16).endswith(b"\r\x1b[K")
+    assert not warmset.datasets()
+    os.close(screen)
+    os.close(terminal)
+
+
+def test_detach_returns_while_the_load_goes_on_and_ls_shows_it():
+    with scene.stalled("data/1.npz"):
+        done = run("load", "data/*.npz", "--format", "npz", "--name", "later", "--detach")
+        assert "background" in done.stdout and not done.stderr
+        assert re.search(r"later +- +-  loading: ", run("ls").stdout)
+    assert server.wait_until(warmset.datasets)[0].rows == 1200
 
 
 def test_ls_shows_loads_and_an_older_server(socket_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 import warmset
-from support import server
+from support import scene, server
 from support.bucket import Bucket
 from support.columns import lists, types
 
@@ -83,4 +84,35 @@ def test_a_detached_load_goes_on_after_the_command_returns(run):
         assert not warmset.datasets()
         returned.set()
         assert server.wait_until(warmset.datasets)[0].rows == 2
-    assert run(PYTHON, "load missing.csv --detach").returncode == 1
+
+
+def test_a_detached_load_reports_an_early_failure_and_logs_a_late_one(run, tmp_path, socket_path):
+    (tmp_path / "bad.csv").write_text("a,b\n1\n")
+    patient = "import sys, warmset.__main__ as m; m._STAY_SECONDS = {}; sys.exit(m.main())"
+    for name in ("missing.csv", "bad.csv"):
+        done = run([sys.executable, "-c", patient.format(60)], f"load {name} --detach")
+        assert done.returncode == 1 and name in done.stderr
+    with scene.stalled(tmp_path / "bad.csv"):
+        done = run([sys.executable, "-c", patient.format(0)], "load bad.csv --detach --json")
+    assert json.loads(done.stdout)["detached"]
+    server.wait_until(lambda: "bad.csv: line 2" in scene.log_of(socket_path))
+
+
+def test_ctrl_c_ends_a_load_that_python_feeds(run, tmp_path):
+    with scene.stalled(tmp_path / "a.csv") as held:
+        load = subprocess.Popen(
+            [*PYTHON, "load", tmp_path / "a.csv", "--format", "csv"],
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        scene.await_opener(held)
+        load.send_signal(signal.SIGINT)
+        assert (load.communicate()[1], load.returncode) == (b"", -signal.SIGINT)
+    server.wait_until(lambda: not scene.waiters())
+    assert not warmset.datasets()
+
+
+def test_scripts_in_the_current_folder_are_not_imported(run, tmp_path):
+    for name in ("argparse", "tokenize", "warmset"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")
+    assert "3 rows" in run(NATIVE, "load a.csv").stdout

@@ -46,5 +46,5 @@ int run_change(const struct arguments *arguments, struct ws_error *err); /* drop
 int run_restart(const struct arguments *arguments, struct ws_error *err);
 int run_stop(const struct arguments *arguments, struct ws_error *err);
 
-/* Becomes `python -m MODULE WORDS...`, so it returns only a failure. `need` says what for. */
+/* Becomes Python running `module`, so it returns only a failure. `need` says what for. */
 int hand_to_python(const char *module, char *const *words, const char *need, struct ws_error *err);

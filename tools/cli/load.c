@@ -185,7 +185,7 @@ static int load_natively(const struct arguments *arguments, json_t *keywords, st
     if (!watcher.left)
         report(reply.body, arguments->flags[FLAG_JSON], seconds_since(watcher.started_ns));
     else if (arguments->flags[FLAG_JSON])
-        print_report(reply.body);
+        puts("{\"detached\": true}");
     else
         puts("Loading in the background. `warmset ls` shows how far it is.");
     ws_message_clear(&reply);

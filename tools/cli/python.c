@@ -8,9 +8,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* Not `python -m`, under which a csv.py or tokenize.py in the current folder hides Python's own. */
+#define WITHOUT_THIS_FOLDER "import sys; sys.path[:] = filter(None, sys.path); "
+
+static char runner[] =
+    WITHOUT_THIS_FOLDER "import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__')";
+
 /* A mere folder called warmset is found too, but has no origin. */
-static char probe[] = "import importlib.util as u, sys; s = u.find_spec('warmset'); "
-                      "sys.exit(not (s and s.origin))";
+static char probe[] = WITHOUT_THIS_FOLDER "import importlib.util as u; s = u.find_spec('warmset'); "
+                                          "sys.exit(not (s and s.origin))";
 
 static int check_package(char *python, const char *need, struct ws_error *err)
 {
@@ -37,7 +43,7 @@ int hand_to_python(const char *module, char *const *words, const char *need, str
     size_t count = 0;
     while (words[count])
         count++;
-    char *head[] = {python, "-m", (char *)module};
+    char *head[] = {python, "-c", runner, (char *)module};
     char **argv = calloc(1, sizeof head + (count + 1) * sizeof *words);
     if (!argv)
         return ws_fail(err, WS_NO_MEMORY, "no memory left for the arguments");

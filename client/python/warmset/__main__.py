@@ -8,14 +8,16 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from ._errors import Error, UsageError, printable
 
 _COMMAND = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin", "warmset")
+_STAY_SECONDS = 2  # before --detach returns, so that a wrong file or option is still reported
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,6 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say(str(error))
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
+        # Dying of the signal lets a shell loop stop too.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGINT)
         return 128 + signal.SIGINT
 
 
@@ -95,50 +100,71 @@ def _load(flags: argparse.Namespace) -> int:
     as_json, detach = options.pop("json"), options.pop("detach")
     started = time.monotonic()
     events: list[dict[str, Any]] = []
-    leave = _in_background() if detach else None
+    background = _Background(as_json) if detach else None
 
     def watch(event: dict[str, Any]) -> None:
-        nonlocal leave
+        if background and not events:
+            background.leave_soon()
         events[:] = [event]
-        if leave and event["event"] == "progress":
-            print(json.dumps({"detached": True}) if as_json else "Loading; see `warmset ls`.")
-            leave()
-            leave = None
 
     request.watcher.set(watch)
-    load(**options, progress=False if detach else None).close()
+    try:
+        load(**options, progress=False if detach else None).close()
+    finally:
+        if background:
+            background.stay()
     found, warm = events[0]["dataset"], bool(events[0].get("warm"))
     if as_json:
         print(json.dumps({**found, "warm": warm}, indent=2))
     else:
         how = "already warm" if warm else f"loaded in {time.monotonic() - started:.1f} s"
         rows = f"{found['rows']:,} row{'s' * (found['rows'] != 1)}"
-        print(printable(f"{found['name']}: {rows}, {_service.format_size(found['bytes'])}, {how}"))
+        name = printable(found["name"]).replace("\n", "\\n")
+        print(f"{name}: {rows}, {_service.format_size(found['bytes'])}, {how}")
     return 0
 
 
-def _in_background() -> Callable[[], None]:
-    """Returns in a child, since a load that Python feeds ends with its feeder.
+class _Background:
+    """Making one returns in a child, since a load that Python feeds ends with its feeder.
 
-    The parent exits as the child does, or sooner if the child calls what this returns.
+    The parent exits as the child does, or sooner if the child leaves it.
     """
-    reading, writing = os.pipe()
-    if child := os.fork():
-        os.close(writing)
-        if os.read(reading, 1):
-            sys.exit(0)
-        sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-    os.close(reading)
 
-    def leave() -> None:
-        sys.stdout.flush()
+    def __init__(self, as_json: bool) -> None:
+        self._timer = threading.Timer(_STAY_SECONDS, self._leave, [as_json])
+        reading, self._writing = os.pipe()
+        if child := os.fork():
+            os.close(self._writing)
+            if os.read(reading, 1):
+                sys.exit(0)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            sys.exit(status if status >= 0 else 128 - status)
+        os.close(reading)
+
+    def leave_soon(self) -> None:
+        self._timer.start()
+
+    def stay(self) -> None:
+        """Once this returns, the child has left or never will."""
+        self._timer.cancel()
+        if self._timer.is_alive():
+            self._timer.join()
+
+    def _leave(self, as_json: bool) -> None:
+        from ._native import socket_path
+
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW
+        null = log = os.open(os.devnull, os.O_RDWR)
+        with contextlib.suppress(OSError):  # a server in the foreground has no log
+            log = os.open(f"{socket_path(b'')}.log", flags)
+        pid = os.getpid()
+        said = f"Loading in the background. `warmset ls` shows it, and `kill {pid}` cancels it."
+        with contextlib.suppress(OSError):
+            print(json.dumps({"detached": True, "pid": pid}) if as_json else said, flush=True)
         os.setsid()
-        null = os.open(os.devnull, os.O_RDWR)
-        for fd in range(3):
-            os.dup2(null, fd)
-        os.write(writing, b".")
-
-    return leave
+        for fd, target in enumerate((null, null, log)):
+            os.dup2(target, fd)
+        os.write(self._writing, b".")
 
 
 if __name__ == "__main__":
