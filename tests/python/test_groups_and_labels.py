@@ -169,3 +169,25 @@ def test_labels_that_do_not_fit_fail_the_load_and_leave_nothing(labelled, table,
     with pytest.raises(warmset.Error, match=rf"labels\.csv: .*{message}"):
         labelled(table, **options)
     assert not warmset.datasets()
+
+
+def test_an_id_of_rows_is_not_taken_for_the_number_of_a_shard(tmp_path):
+    for number in range(2):
+        np.savez(tmp_path / f"{number}.npz", id=[2 * number, 2 * number + 1], x=[0, 0])
+    (tmp_path / "y.csv").write_text("id,y\n0,10\n1,11\n2,12\n3,13\n")
+    options = {"labels": tmp_path / "y.csv", "columns": ["x", "y"]}
+    with pytest.raises(warmset.ColumnError, match="label_key="):
+        warmset.load(tmp_path / "*.npz", **options)
+    ds = warmset.load(tmp_path / "*.npz", label_key="id", **options)
+    assert ds["y"].tolist() == [10, 11, 12, 13]
+
+
+def test_features_reach_the_columns_of_the_labels(labelled):
+    table = "id,y,code\n0,5,1\n1,,2\n2,7,x\n"
+    with pytest.warns(warmset.Warning, match="features={'labels.code': 'text'}"):
+        labelled(table)
+    ds = labelled(table, features={"labels.y": ("int8", (), -1), "labels.code": "text"})
+    assert (types(ds)["y"], lists(ds)["y"]) == ("int8", [7, 5, -1])
+    assert lists(ds)["code"] == ["x", "1", "2"]
+    with pytest.raises(warmset.ColumnError, match=r"labels\.csv: features= names 'z'"):
+        labelled("id,y\n0,5\n1,6\n2,7\n", features={"labels.z": "int8"})

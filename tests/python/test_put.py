@@ -400,3 +400,8 @@ def test_the_same_code_does_not_warn_in_another_process():
     for seed in "12":
         with python(program, env={**os.environ, "PYTHONHASHSEED": seed}) as child:
             assert child.stdout.read() == "[ True False]\n"
+
+
+def test_a_pair_of_arrays_is_not_taken_for_two_chunks_of_one_column():
+    with pytest.raises(warmset.UsageError, match="tuple of arrays"):
+        warmset.put("pair", (np.zeros(3), np.ones(3)))

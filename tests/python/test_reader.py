@@ -321,3 +321,10 @@ def test_a_host_loads_only_the_shards_that_it_is_dealt(shards, monkeypatch, read
     monkeypatch.setattr("warmset.sources.partition.load_partition", deal)
     ds = warmset.load(shards, partition=True, reader=reader, version=1)
     assert list(lists(ds).values()) == [[1, 2, 3, 4, 5]]
+
+
+def test_processes_start_although_sys_path_holds_a_path_object(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    (tmp_path / "a").touch()
+    ds = warmset.load(tmp_path, reader=lambda path: {"n": [7]}, version=1, processes=True)
+    assert ds["n"].tolist() == [7]

@@ -255,6 +255,19 @@ def test_an_s3_emulator_serves_signed_requests():
         emulator.stop()
 
 
+def test_an_error_page_in_place_of_an_array_is_called_what_it_is(bucket, load):
+    bucket.put("a.npz", b"<!DOCTYPE html><html>Quota exceeded</html>")
+    with pytest.raises(warmset.DataError, match=r"a\.npz: .*HTML"):
+        load("a.npz")
+
+
+def test_a_doubled_slash_counts_as_one(bucket):
+    bucket.put("set/a.npz", npz([3]))
+    assert lists(warmset.load("gs://data/set//a.npz")) == {"id": [3]}
+    with pytest.raises(warmset.UsageError, match="whole name"):
+        warmset.load("gs://data/set/../set/a.npz")
+
+
 def test_wrong_urls_and_settings_are_refused(bucket):
     with pytest.raises(warmset.UsageError, match="ftp:// cannot be read"):
         warmset.load("ftp://127.0.0.1/a.npz")
@@ -262,3 +275,11 @@ def test_wrong_urls_and_settings_are_refused(bucket):
         warmset.load(f"{bucket.url}/data/*.npz")
     with pytest.raises(warmset.UsageError, match="storage_options"):
         warmset.load("gs://data/a.npz", storage_options={"no_such_setting": "1"})
+
+
+def test_arrays_that_cannot_fit_are_refused_before_they_are_fetched(bucket, monkeypatch):
+    monkeypatch.setenv("WARMSET_MEMORY", "16M")
+    bucket.put("a.npz", written(np.savez, x=np.zeros((4, 5 << 20), "u1"), y=np.arange(4)))
+    with pytest.raises(warmset.BudgetError):
+        warmset.load("gs://data/a.npz")
+    assert len(bucket.reads) < 2500  # of 5,120 parts

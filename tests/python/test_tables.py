@@ -17,6 +17,8 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 import warmset
 from support import corpus
 from support.columns import lists, plain, types, with_nulls
+from warmset.sources.columnar import Parquet
+from warmset.sources.files import find_files
 
 
 def leaves(name, kind, rows):
@@ -292,3 +294,21 @@ def test_an_array_record_file_damaged_halfway_is_named_or_skipped_whole(tmp_path
         warmset.load(tmp_path)
     with pytest.warns(warmset.Warning, match="ArrayRecord"):
         assert lists(warmset.load(tmp_path, on_error="skip")) == {"record": [b"kept"]}
+
+
+def test_parquet_batches_follow_the_decoded_size_of_the_chosen_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr("warmset.sources.columnar.chunk_bytes", lambda columns, workers: 8000)
+    table = pa.table({name: np.zeros(4000, np.int64) for name in "abcd"})  # a few bytes on disk
+    pq.write_table(table, tmp_path / "a.parquet")
+    (file,) = find_files([str(tmp_path)])
+    for columns, rows in [(None, 250), (["b"], 1000)]:
+        assert max(map(len, Parquet([file], columns).batches(file))) == rows
+
+
+def test_wide_tables_trade_workers_for_larger_chunks(tmp_path):
+    table = pa.table({f"c{number}": [number, -number] for number in range(300)})
+    for number in range(3):
+        pq.write_table(table, tmp_path / f"{number}.parquet")
+    files = find_files([str(tmp_path)])
+    assert (Parquet(files).most_workers(), Parquet(files, ["c1"]).most_workers()) == (2, 16)
+    assert warmset.load(tmp_path)["c299"].tolist() == [299, -299] * 3

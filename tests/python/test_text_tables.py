@@ -89,6 +89,23 @@ def test_options_settle_what_cannot_be_guessed(load):
         load(CLEAN, csv={"sep": ";"})
 
 
+def test_names_that_are_numbers_make_a_header_if_they_count_up_or_on_request(load):
+    for names in ("0,1,2,3", "0,1,x,y", "land,2020,2021,2022", "7,x,y,z"):
+        assert list(load(f"{names}\nx,1,2,3\n").columns) == names.split(",")
+    assert lists(load("land,2020\nx,1\n", csv={"header": True})) == {"land": ["x"], "2020": [1]}
+    with pytest.raises(warmset.UsageError, match="each once"):
+        load("1,2\n", csv={"names": ["x", "x"]})
+
+
+def test_tab_separated_values_may_hold_quoted_lines(load):
+    assert lists(load('a\tb\n1\t"x\ny"\n'))["b"] == ["x\ny"]
+    assert lists(load('a\tb\n1\t"x\n\ty"\n', csv={"quote": True}))["b"] == ["x\n\ty"]
+
+
+def test_csv_options_mean_csv_whatever_the_suffix(load):
+    assert lists(load("a b\n1 2\n", suffix="txt", csv={"delimiter": " "})) == {"a": [1], "b": [2]}
+
+
 def test_csv_types_lose_nothing(load):
     ds = load(
         ",n,code,hex,huge,hash,ok,day,at,empty,word\n"
@@ -157,6 +174,9 @@ def test_numbers_that_turn_into_text_are_pointed_out(load, cell):
         ("Who,,What\n" + CLEAN, "csv", "skip_rows"),
         ("x\n1,5\n2,5\n", "csv", "line 2 has 2 fields"),
         ("1,2.5\n3,4\n", "csv", "no header"),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", "csv", "no header"),
+        ("a.jpg,3\nb.jpg,4\n", "csv", "no header"),
+        ('a\tb\tc\n1\t"x\t2\n3\ty"\t4\n', "tsv", "span whole rows"),
         ("a,a\n1,2\n", "csv", "'a' twice"),
         ('a,b\n1,"x\n2,y\n', "csv", "never closed"),
         (f"```csv\n{CLEAN}```\n", "csv", "code fence"),

@@ -105,7 +105,7 @@ def _describe_server(state: Body | None, room: _Room) -> Finding:
 def _check_fit(paths: Sequence[str], room: _Room) -> Finding:
     if urls := [path for path in paths if re.match(r"[a-z0-9+]+://", path)]:
         summary = f"{urls[0]} is remote, and the doctor makes no network call."
-        return Finding("files", "note", summary, "A load checks the size before it reads.")
+        return Finding("files", "note", summary, "Compare its size with the server's budget.")
     try:
         files = _native.find_files(
             [os.path.join(os.getcwd(), os.path.expanduser(p)) for p in paths]

@@ -48,13 +48,14 @@ def load(
         columns: The columns to keep.
         features: By column: a dtype, "fixed", "ragged", `(dtype, shape)` or
             `(dtype, shape, default)`. None in a shape is an axis of any length.
+            "labels.NAME" is a column of `labels`.
         dtype: The type of the values in flat binary files.
         split: Which split of a TFDS or Hugging Face folder.
         classes: The subfolders of a folder of files, in the order of their labels.
         labels: A table whose columns are joined to the rows, by a shared column or by path.
         label_key: The column to join by, or a pair: the dataset's column and the table's.
         group_by: A column whose runs of equal values each become one row, or "file".
-        csv: `delimiter`, `decimal`, `encoding`, `skip_rows`, `names` and `quote`, for CSV files.
+        csv: `delimiter`, `decimal`, `encoding`, `skip_rows`, `header`, `names` and `quote`.
         reader: A function from one path to columns, as `put` takes them. It needs `version`.
         version: Any JSON. Another version reads the files again.
         workers: How many files Python reads at a time. By default it follows the cores.
@@ -80,12 +81,18 @@ def load(
     for option, value in (("decode", decode), ("csv", csv), ("storage_options", storage_options)):
         if not isinstance(value, Mapping | None):
             raise UsageError(f"{option}= must be a dict, not {value!r}.")
+    if csv and format is None and labels is None:
+        format = "csv"  # whatever the suffix
+    own_features, label_features = options.features_of(features), None
+    if labels is not None:
+        own_features, label_features = options.without_labels(own_features)
     source = Source(
         paths=options.paths_of(paths),
         name=options.text_of("name", name),
         format=options.text_of("format", format),
         columns=options.names_of("columns", columns),
-        features=options.features_of(features),
+        features=own_features,
+        label_features=label_features,
         dtype=options.dtype_of("dtype=", dtype),
         split=options.text_of("split", split),
         classes=options.names_of("classes", classes),

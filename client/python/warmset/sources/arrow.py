@@ -26,6 +26,11 @@ pa: Any = require("pyarrow", "Reading tables", "warmset[arrow]")
 pc: Any = require("pyarrow.compute", "Reading tables", "warmset[arrow]")
 
 CHUNK_BYTES = 4 << 20
+ALL_CHUNKS_BYTES = 64 << 20  # one chunk for each worker
+_COLUMN_BYTES = 128 << 10  # moving this much takes about as long as Python spends on a column
+_NUMBERS = {
+    pa.from_numpy_dtype(dtype).id: (dtype, dtype.name) for dtype in map(np.dtype, "bhiqBHIQefd")
+}
 _EXACT_DIGITS = 15  # of a decimal that a float64 gives back unchanged
 
 Columns = Iterator[tuple[str, Flat]]
@@ -55,8 +60,13 @@ def size_of(batch: Any) -> int:
         return int(batch.get_total_buffer_size())
 
 
-def slices(batch: Any) -> Iterator[Any]:
-    step = max(1, CHUNK_BYTES * len(batch) // max(1, size_of(batch)))
+def chunk_bytes(columns: int, workers: int = 1) -> int:
+    """A wide table needs larger chunks, as each column of each chunk has a fixed cost."""
+    return max(CHUNK_BYTES, min(columns * _COLUMN_BYTES, ALL_CHUNKS_BYTES // max(workers, 2)))
+
+
+def slices(batch: Any, workers: int = 1) -> Iterator[Any]:
+    step = max(1, chunk_bytes(batch.num_columns, workers) * len(batch) // max(1, size_of(batch)))
     for start in range(0, len(batch), step):
         yield batch.slice(start, step)
 
@@ -88,7 +98,10 @@ def _columns(name: str, array: Any, columns: list[str] | None, nesting: int) -> 
     if nesting > MAX_NESTING:
         raise LimitError(f"column {name!r} nests more than {MAX_NESTING} deep. Flatten it.")
     kind, deeper = array.type, nesting + 1
-    if isinstance(kind, pa.FixedShapeTensorType):
+    if kind.id in _NUMBERS and not array.null_count:
+        dtype, dtype_name = _NUMBERS[kind.id]
+        yield name, Flat(dtype_name, _buffer(array, dtype))
+    elif isinstance(kind, pa.FixedShapeTensorType):
         for part, column in _columns(name, array.storage, columns, deeper):
             yield part, _as_tensor(column, kind)
     elif isinstance(kind, pa.BaseExtensionType):
@@ -191,8 +204,8 @@ def _leaf(name: str, array: Any) -> Flat:
         return _leaf(name, array.cast(pa.string()).cast(pa.int64()))
     if types.is_decimal(kind) and kind.precision <= _EXACT_DIGITS:
         return _leaf(name, decimal_as(array, "float64"))
-    if types.is_integer(kind) or types.is_floating(kind):
-        return from_array(_buffer(array, np.dtype(kind.to_pandas_dtype())), _valid(array))
+    if kind.id in _NUMBERS:
+        return from_array(_buffer(array, _NUMBERS[kind.id][0]), _valid(array))
     if types.is_date(kind):
         dtype = "M8[D]" if types.is_date32(kind) else "M8[ms]"
     elif types.is_timestamp(kind) or types.is_time(kind) or types.is_duration(kind):

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from .._errors import DataError
-from .arrow import CHUNK_BYTES, empty_batch, pa, size_of, slices
+from .arrow import chunk_bytes, empty_batch, pa, size_of, slices
 from .files import File
 from .flat import is_wanted
 from .options import is_url
@@ -49,6 +49,9 @@ class Columnar(Tables):
     @abc.abstractmethod
     def stored(self, file: File) -> Iterator[Any]:
         """An empty batch with the file's schema, and then its rows."""
+
+    def width(self, file: File) -> int:
+        return int(next(self.stored(file)).num_columns)
 
     def read(self, file: File) -> Iterator[Any]:
         batches = self.stored(file)
@@ -141,9 +144,12 @@ class Parquet(Columnar):
                 raise pa.ArrowInvalid(f"it promises {metadata.num_rows} rows and holds {row}")
 
     def _row_groups(self, reader: Any, names: list[str], threads: bool) -> Iterator[Any]:
+        paths, wanted = reader.reader.column_paths, set(names)
+        leaves = [at for at, path in enumerate(paths) if path[0] in wanted]
         for index in range(reader.num_row_groups):
             group = reader.metadata.row_group(index)
-            rows = CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)
+            size = sum(_decoded_bytes(group.column(at)) for at in leaves)
+            rows = chunk_bytes(len(leaves), self.workers) * group.num_rows // max(size, 1)
             yield from reader.iter_batches(
                 min(max(rows, 1), _MAX_BATCH_ROWS), [index], names, use_threads=threads
             )
@@ -160,6 +166,12 @@ class Parquet(Columnar):
                 and is_wanted(index["name"], self.columns)
             }
         return {}
+
+
+def _decoded_bytes(column: Any) -> int:
+    """Even uncompressed, repeated values take almost no room in the file."""
+    each = 8 if column.physical_type in ("INT64", "INT96", "DOUBLE") else 4
+    return int(max(column.total_uncompressed_size, each * column.num_values))
 
 
 def _with_counts(batch: Any, counted: dict[str, range], row: int) -> Any:
@@ -194,7 +206,7 @@ class ArrowIpc(Columnar):
             for batch in batches:
                 batch.validate()
                 size = size_of(batch)
-                for part in slices(batch.select(kept)):
+                for part in slices(batch.select(kept), self.workers):
                     yield part
                     self.advance(size * len(part) // len(batch))
                     if mapped is not None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import csv
+import functools
 import io
 import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from .._errors import DataError, UsageError
@@ -22,7 +23,10 @@ _OPTIONS: dict[str, Callable[[Any], object]] = {
     "decimal": lambda value: value in (".", ","),
     "encoding": lambda value: isinstance(value, str),
     "skip_rows": lambda value: isinstance(value, int) and value >= 0,
-    "names": lambda value: isinstance(value, list) and value and set(map(type, value)) == {str},
+    "header": lambda value: value is True,
+    "names": lambda value: (
+        isinstance(value, list) and set(map(type, value)) == {str} and not _repeated(value)
+    ),
     "quote": lambda value: isinstance(value, bool),
 }
 
@@ -39,7 +43,7 @@ class _Row:
     cells: list[str]
     end: int
 
-    @property
+    @functools.cached_property
     def filled(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
 
@@ -49,7 +53,8 @@ def check_options(options: dict[str, Any]) -> None:
         if key not in _OPTIONS or not _OPTIONS[key](value):
             raise UsageError(
                 f"csv= cannot have {key!r}: {value!r}. It takes delimiter (one character), decimal "
-                "('.' or ','), encoding, skip_rows, names (a list) and quote (True or False)."
+                "('.' or ','), encoding, skip_rows, header (True), names (a list, each once) and "
+                "quote (True or False)."
             )
 
 
@@ -77,13 +82,23 @@ def read_header(text: Text, options: dict[str, Any], suffix: str) -> Header | No
         if not rows and head.strip():
             raise DataError("its first line is not a CSV header. Give format= if it is not CSV.")
         return None
-    header = rows[_header_index(rows)]
+    header, *below = rows[_header_index(rows) :]
     text.skip(header.end)
     names = [cell.strip() for cell in header.cells]
     padded = len(names) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     if padded:
         names = [name.strip('"') for name in names]
-    _check_names(names, text.line - 1)
+    if "header" not in options and _is_data(names, below):
+        raise DataError(
+            f"line {text.line - 1} holds numbers where column names were expected. If the file has "
+            "no header, give csv={'names': [...]}. If these are the names, give "
+            "csv={'header': True}."
+        )
+    if repeated := _repeated(names):
+        raise DataError(
+            f"line {text.line - 1} names the column {repeated[0]!r} twice. Rename one, or give "
+            "csv={'skip_rows': 1, 'names': [...]}."
+        )
     if not names[0] and all(names[1:]) and "index" not in names:
         names[0] = "index"  # as pandas and R write theirs
     return Header(delimiter, names, padded)
@@ -132,16 +147,25 @@ def _is_note(row: _Row, width: int) -> bool:
     return not row.filled or (row.cells[0].startswith("#") and row.filled != width)
 
 
-def _check_names(names: list[str], line: int) -> None:
+def _is_data(names: list[str], below: list[_Row]) -> bool:
+    """Whether a first row looks like the rest: no column of numbers has a word above it."""
     named = [name for name in names if name]
-    counts = list(map(str, range(len(named))))  # what pandas calls columns that have no names
-    if named != counts and all(_NUMBER.fullmatch(name) for name in named):
-        raise DataError(
-            f"line {line} holds numbers where column names were expected. If the file has no "
-            "header, give csv={'names': [...]}."
-        )
-    if repeated := [name for name, count in Counter(named).items() if count > 1]:
-        raise DataError(
-            f"line {line} names the column {repeated[0]!r} twice. Rename one, or give "
-            "csv={'skip_rows': 1, 'names': [...]}."
-        )
+    numbers = [name for name in named if _NUMBER.fullmatch(name)]
+    if not numbers:
+        return False
+    if numbers == list(map(str, range(len(numbers)))) and (numbers == named or len(numbers) > 1):
+        return False  # what pandas calls columns that have no names
+    if numbers == named:
+        return True
+    steps = {round(b - a, 6) for a, b in pairwise(map(float, numbers))}
+    if len(numbers) > 2 and len(steps) == 1 and min(steps) > 0:
+        return False  # years, wavelengths or a count
+    cells = next((row.cells for row in below if row.filled), [])
+    return not any(
+        _NUMBER.fullmatch(cell.strip()) and not _NUMBER.fullmatch(name)
+        for name, cell in zip(names, cells, strict=False)
+    )
+
+
+def _repeated(names: list[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if name and count > 1]

@@ -29,6 +29,7 @@ _ALSO_FITS = {
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _LOCAL_NUMBER = r"^[-\x{2212}(]?\d[\d.,/\x{a0}\x{202f}]*[-)]?$"
 _SAMPLE = 1024
+_ONE = pa.scalar(1, pa.int32())
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ def _cleaned(cells: Any, decimal: str) -> Any:
 
 
 def examine(cells: Any, decimal: str, place: str, first_row: int) -> Evidence:
+    if not len(cells):
+        return Evidence()
     cleaned = _cleaned(cells, decimal)
     values = cleaned.drop_null()
     if not len(values):
@@ -98,7 +101,7 @@ def _fits(values: Any) -> set[str]:
 
 def _has_identifiers(values: Any, parsed: Any, kind: str) -> bool:
     """Digits that a number would not give back: 007, 0x1f, or an integer past 64 bits."""
-    zero_led = pc.and_(pc.starts_with(values, "0"), pc.greater(pc.binary_length(values), 1))
+    zero_led = pc.and_(pc.starts_with(values, "0"), pc.greater(pc.binary_length(values), _ONE))
     suspects = pc.and_not(zero_led, pc.starts_with(values, "0."))
     if kind == "float64":
         suspects = pc.or_(suspects, pc.greater_equal(pc.abs(parsed), 2.0**63))

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._errors import DataError, SchemaError
 from . import csv_types
-from .arrow import pa, pc
+from .arrow import CHUNK_BYTES, chunk_bytes, pa, pc
 from .csv_header import Header, check_options, read_header
 from .csv_types import Evidence
 from .files import File
@@ -42,13 +42,16 @@ class Csv(Tables):
         check_options(self.csv)
         self._decimal = self.csv.get("decimal", ".")
 
+    def width(self, file: File) -> int:
+        return next((int(cells.num_columns) for cells, _ in self._cells(file)), 1)
+
     def survey(self, file: File) -> None:
         found, row = _Survey(), 0
         for cells, last_filled in self._cells(file):
-            for name in cells.schema.names:
+            for name, column in zip(cells.schema.names, cells.columns, strict=True):
                 known = found.evidence.setdefault(name, Evidence())
                 if known.fits and self.dtype_asked(name) not in ("text", "binary"):
-                    seen = csv_types.examine(cells[name], self._decimal, file.path, row)
+                    seen = csv_types.examine(column, self._decimal, file.path, row)
                     found.evidence[name] = known | seen
             found.rows = row + last_filled if last_filled else found.rows
             row += len(cells)
@@ -73,7 +76,8 @@ class Csv(Tables):
             warn(
                 f"Column {name!r} looks like numbers or dates, but is kept as text: {seen.misfit}. "
                 "Numbers must be like -1234.5, or -1234,5 with csv={'decimal': ','}, and dates "
-                f"like 2024-01-31. If text is right, say features={{{name!r}: 'text'}}."
+                "like 2024-01-31. If text is right, say "
+                f"features={{{self.feature_prefix + name!r}: 'text'}}."
             )
         return seen.kind
 
@@ -103,9 +107,13 @@ class Csv(Tables):
                 return
             names = self.wanted([name for name in header.names if name])
             yield pa.record_batch(dict.fromkeys(names, pa.array([], pa.string()))), 0
+            # By half as much, since a block is held several times over as it is parsed.
+            text.block_scale = max(1, chunk_bytes(len(names), self.workers) // CHUNK_BYTES // 2)
             parse = functools.partial(_parse, text, header, self.csv.get("quote", True))
             for columns in text.blocks(_cuts, parse):
                 _check_unnamed(header, columns)
+                if header.delimiter == "\t" and "quote" not in self.csv:
+                    _check_no_rows_quoted(text.line, columns)
                 named = dict(zip(header.names, columns, strict=True))
                 wanted = {name: named[name] for name in names}
                 if header.padded:
@@ -178,6 +186,22 @@ def _check_unnamed(header: Header, columns: list[Any]) -> None:
                 f"column {index + 1} has values, but no name in the header "
                 f"{header.delimiter.join(header.names)[:60]!r}. If that line is a title, give "
                 "csv={'skip_rows': 1}; or name the columns with csv={'names': [...]} too."
+            )
+
+
+def _check_no_rows_quoted(line: int, columns: list[Any]) -> None:
+    """Many writers of tab-separated text never quote, so a stray quote swallows the rows below."""
+    for cells in columns if len(columns) > 1 else ():
+        broken = cells.filter(pc.match_substring(cells, "\n"))
+        if not len(broken):
+            continue
+        tabs, ends = (pc.count_substring(broken, mark) for mark in "\t\n")
+        swallowed = broken.filter(pc.equal(tabs, pc.multiply(ends, len(columns) - 1)))
+        if len(swallowed):
+            raise DataError(
+                f"after line {line - 1}, the quoted text {swallowed[0].as_py()[:60]!r} seems to "
+                "span whole rows. Give csv={'quote': False} if quotes are plain text, or "
+                "csv={'quote': True} if it is one value."
             )
 
 

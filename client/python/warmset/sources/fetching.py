@@ -12,11 +12,13 @@ from typing import IO, Any
 from .._errors import DataError
 from .feed import Feed, Job, Slot
 from .files import File, data_files
+from .producing import shards_of
 from .remote import PART_BYTES, PARTS_IN_FLIGHT, Object, in_memory
 from .source import Source
 
 _WHOLE_BYTES = 128 << 20  # of array files held at once, which are parsed only when whole
 _ARRAY_MAGICS = (b"\x93NUMPY", b"PK\3\4", b"PK\5\6")
+_HEADER_BYTES = 4 << 10  # room for those of a dozen arrays
 _MAX_NOTE_BYTES = 64 << 20
 
 
@@ -38,6 +40,18 @@ def options_for_server(source: Source) -> dict[str, Any]:
         classes = source.classes or sorted({_class_of(file, root) for file in files} - {""})
         return {"format": "folder", "root": root, "classes": classes or None}
     return {}
+
+
+def least_bytes(source: Source, format: str | None) -> int:
+    """For objects that are stored whole, so that a load too large is refused before it starts."""
+    is_cut = source.columns or source.features or source.on_error == "skip"
+    if is_cut or source.reader or source.decode or source.group_by:
+        return 0
+    files = shards_of(source)
+    are_arrays = format in (None, "npy", "npz") and all(f.suffix in ("npy", "npz") for f in files)
+    if not (are_arrays or source.dtype or format == "folder"):
+        return 0
+    return sum(max(file.size - _HEADER_BYTES * are_arrays, 0) for file in files)
 
 
 def _shared_folder(first: list[str], last: list[str]) -> str:
@@ -66,12 +80,14 @@ def load_objects(feed: Feed, source: Source, files: list[File]) -> None:
         return
     is_folder = options_for_server(source).get("format") == "folder"
 
-    def must_be_whole(head: bytes) -> bool:
-        return source.dtype is not None or (not is_folder and head.startswith(_ARRAY_MAGICS))
+    def must_be_whole(file: File, head: bytes) -> bool:
+        is_named_array = (source.format or file.suffix) in ("npy", "npz")
+        is_array = is_named_array or head.startswith(_ARRAY_MAGICS)
+        return source.dtype is not None or (is_array and not is_folder)
 
     largest = max(files, key=lambda file: file.size)
     workers = max(4, PARTS_IN_FLIGHT * PART_BYTES // max(largest.size, PART_BYTES))
-    if must_be_whole(largest.head()):
+    if must_be_whole(largest, largest.head()):
         room = _WHOLE_BYTES + sum(file.size for file in files) // 32
         workers = max(1, min(workers, room // max(largest.size, 1)))
     workers = min(source.workers or workers, len(files))
@@ -80,7 +96,7 @@ def load_objects(feed: Feed, source: Source, files: list[File]) -> None:
         assert isinstance(file, Object)
         with replace(file, ahead=max(1, PARTS_IN_FLIGHT // 2 // workers)).stream() as stream:
             data = stream.read(PART_BYTES)
-            if must_be_whole(data):
+            if must_be_whole(file, data):
                 with in_memory(_counted(feed, data, stream)) as whole:
                     slot.send_file(whole.fileno())
             else:

@@ -146,6 +146,9 @@ def join(name: str, parts: list[Flat]) -> Flat:
 
 def like(column: Flat, model: Flat) -> Flat:
     """Gives `column` the type of `model` as far as that changes no value."""
+    is_plain = not (column.lengths or column.flags or model.lengths or model.flags)
+    if is_plain and column.dtype == model.dtype:
+        return column
     if column.depth < model.depth and len(column.values) and is_all_none(column):
         count = len(column.values)  # of None that stand for lists
         valid = {**column.valid, column.depth: np.zeros(count, bool)}
@@ -202,6 +205,8 @@ def count_rows(chunk: Chunk) -> int:
 
 def is_wanted(name: str, columns: list[str] | None) -> bool:
     """Whether `name` is asked for, or is part of or holds a column that is."""
-    return columns is None or any(
+    if columns is None or name in columns:
+        return True
+    return any(
         f"{name}.".startswith(f"{wanted}.") or wanted.startswith(f"{name}.") for wanted in columns
     )

@@ -15,8 +15,10 @@ from .._dataset import Dataset
 from .._errors import ColumnError, DataError, UsageError
 from .amending import Joined, flags_like, valid_name
 from .arrow import array_of, chunk_of, pa, pc
+from .features import apply_features
 from .files import File, format_of
 from .flat import VALUES, Array, Chunk, is_wanted
+from .options import LABELS
 from .source import Source
 from .tables import TABLE_FORMATS, reader_of
 from .values import from_stored
@@ -40,30 +42,40 @@ class _Match:
 def join_labels(source: Source, file: File, draft: Dataset) -> Joined:
     try:
         table = _read(file, source)
-        match = _choose(draft, table, source)
+        return _joined(table, _choose(draft, table, source), draft, source)
     except (DataError, ColumnError, UsageError) as error:
         error.args = (f"{file.path}: {error.args[0]}",)
         raise
+
+
+def _joined(table: Any, match: _Match, draft: Dataset, source: Source) -> Joined:
     names = [name for name in table.column_names if not name == match.theirs == match.ours]
     if match.ours is None and match.theirs in draft.columns:
         names.remove(match.theirs)
     taken = {name.partition(".")[0] for name in draft.columns}
-    table = table.select(names).rename_columns(
-        [f"labels.{name}" if name in taken else name for name in names]
-    )
+
+    def renamed(name: str) -> str:
+        return LABELS + name if name.partition(".")[0] in taken else name
+
+    features = {
+        renamed(name): feature
+        for name, feature in (source.label_features or {}).items()
+        if name != match.theirs or name in names
+    }
+
+    def chunk_from(part: Any) -> Chunk:
+        return apply_features(chunk_of(part, source.columns), features, source.columns)
+
+    table = table.select(names).rename_columns(list(map(renamed, names)))
     table = table.select([name for name in table.column_names if is_wanted(name, source.columns)])
     if not table.num_columns:
         return lambda start, stop: {}
     used, rows = np.unique(match.rows, return_inverse=True)
     table = table.take(used).combine_chunks()
-    masked = [
-        (name, level)
-        for name, column in chunk_of(table, source.columns).items()
-        for level in column.valid
-    ]
+    masked = [(name, level) for name, column in chunk_from(table).items() for level in column.valid]
 
     def joined(start: int, stop: int) -> Chunk:
-        chunk = chunk_of(table.take(rows[start:stop]), source.columns)
+        chunk = chunk_from(table.take(rows[start:stop]))
         for name, level in masked:
             flags = flags_like(chunk[name], level, np.packbits(chunk[name].mask(level)))
             # So that the flags become fixed if, and only if, their column does.
@@ -76,7 +88,9 @@ def join_labels(source: Source, file: File, draft: Dataset) -> Joined:
 
 def _read(file: File, source: Source) -> Any:
     format = format_of(file) or "csv"
-    reader = reader_of(format if format in TABLE_FORMATS else "csv")([file], csv=source.csv or {})
+    reader = reader_of(format if format in TABLE_FORMATS else "csv")(
+        [file], features=source.label_features or {}, csv=source.csv or {}, feature_prefix=LABELS
+    )
     with reader.explained(file):
         reader.survey(file)
     reader.settle()
@@ -101,7 +115,13 @@ def _choose(draft: Dataset, table: Any, source: Source) -> _Match:
         keys = [(source.group_by, source.group_by)]
     else:
         keys = [(name, name) for name in table.column_names if _is_key(draft, name)]
-        keys += [(None, name) for name in table.column_names]
+        # Shards of many rows are often numbered, and an id of rows would pass for their names.
+        are_files = "path" in draft.columns or all(shard.rows <= 1 for shard in draft.shards)
+        keys += [
+            (None, item.name)
+            for item in table.schema
+            if are_files or not pa.types.is_integer(item.type)
+        ]
     paths = _Paths(draft) if any(ours is None for ours, _ in keys) else None
     matches = [
         _Match(ours, theirs, rows)

@@ -44,6 +44,9 @@ class Listing:
         if scheme.lower() in ("http", "https"):
             return [self._find_on_web(url)]
         bucket, _, key = rest.partition("/")
+        key = "/".join(part for part in key.split("/") if part) + "/" * key.endswith("/")
+        if {".", ".."} & set(key.split("/")):
+            raise UsageError(f"{url}: a bucket has no '.' or '..'. Give the object's whole name.")
         store, base = self._bucket(scheme.lower(), bucket), f"{scheme}://{bucket}/"
         if key and not key.endswith("/"):
             with contextlib.suppress(PathError), explained(url):

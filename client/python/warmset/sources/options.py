@@ -13,6 +13,8 @@ from .._errors import UsageError
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
+LABELS = "labels."  # sets a column of `labels=` apart from the source's own
+
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _KINDS = ("fixed", "ragged")
 
@@ -131,6 +133,17 @@ def features_of(features: Mapping[str, Any] | None) -> dict[str, Feature] | None
         raise UsageError("features= must be a dict such as {'x': ('float16', (96, 7))}.")
     found = {name: _feature(f"features[{name!r}]", form) for name, form in features.items()}
     return found or None
+
+
+def without_labels(
+    features: dict[str, Feature] | None,
+) -> tuple[dict[str, Feature] | None, dict[str, Feature] | None]:
+    """The features of the source, and those of its table of labels by their names there."""
+    ours: dict[str, Feature] = {}
+    theirs: dict[str, Feature] = {}
+    for name, feature in (features or {}).items():
+        (theirs if name.startswith(LABELS) else ours)[name.removeprefix(LABELS)] = feature
+    return ours or None, theirs or None
 
 
 def _feature(option: str, form: Any) -> Feature:

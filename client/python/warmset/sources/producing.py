@@ -154,6 +154,9 @@ def _load_tables(feed: Feed, source: Source, files: list[File], format: str) -> 
         slot.write(shaping.apply(chunks))
 
     workers = _workers(source, files, _MAX_TABLE_WORKERS)
+    if workers > 1 and not (source.workers or source.listing):
+        workers = min(workers, tables.most_workers())
+    tables.workers = workers
     if tables.passes > 1:
         feed.progress.expect(tables.passes * sum(file.size for file in files))
         feed.in_parallel((functools.partial(survey, file) for file in files), workers)

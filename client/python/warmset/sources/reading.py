@@ -94,7 +94,8 @@ class Processes:
                 return self._children[threading.get_ident()]
             link, theirs = socket.socketpair()
             link.setblocking(True)
-            program = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m.serve()"
+            folders = [folder for folder in sys.path if isinstance(folder, str)]
+            program = f"import sys; sys.path[:] = {folders!r}; import {__name__} as m; m.serve()"
             with theirs:
                 # Its own session, so that Ctrl-C reaches only us.
                 child = subprocess.Popen(

@@ -36,6 +36,7 @@ class Source:
     classes: list[str] | None
     labels: str | None
     label_key: tuple[str, str] | None
+    label_features: dict[str, Feature] | None
     group_by: str | None
     csv: dict[str, Any] | None
     reader: Callable[[str], Any] | None
@@ -137,10 +138,11 @@ class Source:
         if self.listing is None:
             body["paths"] = [encode_path(path) for path in self.paths]
         else:
-            from .fetching import options_for_server
+            from .fetching import least_bytes, options_for_server
 
             body["label"], options["urls"] = self.listing.label, self.listing.names_digest
             options.update(options_for_server(self))
+            body["expected_bytes"] = least_bytes(self, options.get("format")) or None
             # Not among the options, so that newer objects replace older ones under one name.
             body["version"] = {"version": self.version, "objects": self.listing.state_digest}
         body["options"] = {key: value for key, value in options.items() if value is not None}
@@ -155,7 +157,11 @@ class Source:
             body["watch"] = [encode_path(files[0].path)]
         else:
             body["version"] = {"version": body["version"], "labels": listing.state_digest}
-        body["options"].update(labels=encode_path(files[0].path), label_key=self.label_key)
+        body["options"].update(
+            labels=encode_path(files[0].path),
+            label_key=self.label_key,
+            label_features=self.label_features,
+        )
 
         def join(draft: Dataset) -> Joined:
             from .labels import join_labels

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import ColumnError, DataError, Error
-from .arrow import decimal_as, pa
+from .arrow import ALL_CHUNKS_BYTES, chunk_bytes, decimal_as, pa
 from .files import File, check_is_data
 from .flat import is_wanted
 from .options import Feature
@@ -35,9 +35,23 @@ class Tables(abc.ABC):
     csv: dict[str, Any] = field(default_factory=dict)
     advance: Callable[[int], None] = lambda count: None  # told of bytes read; it may raise
     metadata: dict[str, Any] = field(default_factory=dict)
+    workers: int = 1  # how many files are read at a time
+    feature_prefix: str = ""  # what the user writes before a column's name in features=
 
     title = ""
     passes = 1  # 2 if `survey` must see every file before `settle`, and that before `batches`
+
+    def width(self, file: File) -> int:
+        """How many columns will be read, if the file says so without its rows."""
+        return 1
+
+    def most_workers(self) -> int:
+        """More would leave each with chunks too small for the table's width."""
+        width = 1
+        for file in self.files[:1]:
+            with contextlib.suppress(Error), self.explained(file):  # its own read reports it
+                width = self.width(file)
+        return ALL_CHUNKS_BYTES // chunk_bytes(width)
 
     def survey(self, file: File) -> None:  # noqa: B027
         """From any thread."""

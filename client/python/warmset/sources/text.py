@@ -35,6 +35,7 @@ class Text:
     ) -> None:
         self._raw, self._advance, self._position = raw, advance, 0
         self.line = 1  # where the text that `blocks` has not yet given starts
+        self.block_scale = 1
         self._ahead = ""
         data = io.BufferedReader(raw)  # type: ignore[type-var]
         head = data.peek(10)
@@ -77,7 +78,7 @@ class Text:
     ) -> Iterator[T]:
         """`parse` gives None if the text that it was given ends inside a record."""
         while True:
-            more = self._read_more(max(BLOCK_CHARS, len(self._ahead)))
+            more = self._read_more(max(self.block_scale * BLOCK_CHARS, len(self._ahead)))
             if not self._ahead:
                 return
             for cut in cuts(self._ahead) if more else [len(self._ahead)]:

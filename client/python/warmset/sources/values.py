@@ -54,6 +54,11 @@ def pieces(data: Any) -> Iterator[Any]:
         from . import arrow
 
         yield from arrow.batches_of(data)
+    elif isinstance(data, list | tuple) and len(data) > 1 and all(map(_is_unnamed, data)):
+        raise UsageError(
+            f"got a {type(data).__name__} of arrays, which could be columns, rows or chunks. Name "
+            "them, as in {'x': x, 'y': y}, {'x': rows} or [{'x': chunk}, ...]."
+        )
     elif isinstance(data, Iterable) and not is_scalar(data):
         for item in data:
             is_array = hasattr(item, "__array__") and not is_scalar(item)
@@ -63,6 +68,11 @@ def pieces(data: Any) -> Iterator[Any]:
             del item  # before the next one is made
     else:
         raise _not_a_chunk(data)
+
+
+def _is_unnamed(item: object) -> bool:
+    names = getattr(getattr(item, "dtype", None), "names", None)
+    return hasattr(item, "__array__") and not (names or is_table(item) or is_scalar(item))
 
 
 def _frame_columns(frame: Any) -> dict[str, Any]:
