@@ -195,6 +195,8 @@ def test_files_are_weighed_against_the_budget(machine, tmp_path, monkeypatch):
             sparse.truncate(30 * GIB)
     assert "ok: 64.4 GB in 2 files will fit" in machine.says("files", tmp_path / "*.npz")
     assert "less than 3.0 times" in machine.says("files", tmp_path / "c.gz")
+    np.savez_compressed(tmp_path / "deflated", x=np.zeros(9))
+    assert "decompressed" in machine.says("files", tmp_path / "deflated.npz")
     assert "no files match" in machine.says("files", tmp_path / "*.npy")
     assert "no network call" in machine.says("files", "gs://bucket/*")
     monkeypatch.setenv("WARMSET_MEMORY", "50%")

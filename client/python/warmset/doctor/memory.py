@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import heapq
 import json
 import os
 import re
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +20,7 @@ from warmset.doctor.finding import ROOT, Finding, read
 
 _PATIENCE_SECONDS = 10
 _FEW_OPEN_FILES = 1024
+_SAMPLES = 4  # of the largest files, which speak for the rest
 _COMPRESSED = (".gz", ".tgz", ".zst", ".bz2", ".xz", ".zip", ".parquet")
 
 
@@ -102,6 +106,15 @@ def _describe_server(state: Body | None, room: _Room) -> Finding:
     )
 
 
+def _is_compressed(path: str) -> bool:
+    """A deflated npz or a gzipped TFRecord does not say so in its name."""
+    head = b""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        head = file.read(10)
+    is_deflated_zip = head.startswith(b"PK\3\4") and any(head[8:])
+    return is_deflated_zip or head.startswith(b"\x1f\x8b") or path.lower().endswith(_COMPRESSED)
+
+
 def _check_fit(paths: Sequence[str], room: _Room) -> Finding:
     if urls := [path for path in paths if re.match(r"[a-z0-9+]+://", path)]:
         summary = f"{urls[0]} is remote, and the doctor makes no network call."
@@ -131,7 +144,7 @@ def _check_fit(paths: Sequence[str], room: _Room) -> Finding:
             "that are pinned, attached or made by your code: see `warmset ls` and `warmset drop`.",
         )
     summary += f" will fit in the {format_size(room.free_bytes)} that is free"
-    if any(path.lower().endswith(_COMPRESSED) for path, _, _ in files):
+    if any(_is_compressed(path) for path, _, _ in heapq.nlargest(_SAMPLES, files, itemgetter(1))):
         return Finding(
             "files",
             "note",
