@@ -4,6 +4,7 @@ import contextlib
 import gc
 import itertools
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import warmset
+from support.commands import output
 from support.counted import counted, ids, order
 from support.server import wait_until
 
@@ -220,6 +222,46 @@ def test_ctrl_c_ends_a_wait_for_a_slow_function():
             next(iter(counted(10).batches(10).map(stuck)))
     finally:
         release.set()
+
+
+@pytest.mark.parametrize("ending", ["failure", "break"])
+def test_a_pass_that_ends_early_lets_go_without_a_collection(ending):
+    def fail(batch):
+        return 1 // (int(batch["id"][0]) < 2)
+
+    gc.disable()
+    try:
+        with contextlib.suppress(ZeroDivisionError):
+            for _ in counted(50).batches(2).map(fail, threads=2).map(str):
+                if ending == "break":
+                    break
+        wait_until(lambda: not warmset.datasets()[0].attached)
+    finally:
+        gc.enable()
+
+
+EXITING = """
+import threading, numpy, warmset
+warmset._ahead._EXIT_PATIENCE_SECONDS = 0.1
+batches = warmset.put("few", {"x": numpy.arange(9)}).batches(1)
+stuck = iter(batches.map(lambda batch: batch["x"][0] and threading.Event().wait()))
+next(stuck)
+
+def train():
+    loop = iter(batches.map(dict))
+    next(loop)
+    begun.set()
+    threading.main_thread().join()
+    print(len(list(loop)))
+
+begun = threading.Event()
+threading.Thread(target=train).start()
+begun.wait()
+"""
+
+
+def test_a_loop_outlives_the_main_thread_and_a_stuck_function_does_not_hold_up_the_exit():
+    assert output(sys.executable, "-c", EXITING) == "8\n"
 
 
 @pytest.mark.parametrize(

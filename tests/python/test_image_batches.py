@@ -43,8 +43,14 @@ def one_halved(tmp_path):
     return shards(tmp_path, [*FILES[:57], FILES[57][: len(FILES[57]) * 3 // 4], *FILES[58:]])
 
 
+@pytest.fixture
+def no_collections():
+    gc.disable()
+    yield
+    gc.enable()
+
+
 def nothing_is_left():
-    gc.collect()  # a pass that ends early can hold its dataset through a cycle
     return warmset.datasets() == []
 
 
@@ -155,7 +161,7 @@ def test_decoding_once_stores_what_batches_would_decode(tmp_path):
     assert warmset.load(pattern, decode={"jpg": warmset.Image(8)})["jpg"].shape == (100, 8, 8, 3)
 
 
-def test_decoding_once_refuses_random_steps_and_mixed_sizes(tmp_path):
+def test_decoding_once_refuses_random_steps_and_mixed_sizes(tmp_path, no_collections):
     pattern = shards(tmp_path, FILES)
     with pytest.raises(warmset.UsageError, match="would draw hflip, crop once"):
         warmset.load(pattern, decode={"jpg": warmset.Image(8, crop="random", hflip=0.5)})
@@ -164,7 +170,7 @@ def test_decoding_once_refuses_random_steps_and_mixed_sizes(tmp_path):
     wait_until(nothing_is_left)
 
 
-def test_decoding_once_names_a_bad_image_or_marks_it(one_halved):
+def test_decoding_once_names_a_bad_image_or_marks_it(one_halved, no_collections):
     decode = {"jpg": warmset.Image(8)}
     with pytest.raises(warmset.DataError, match=r"2\.tar.*row 7\b.*is truncated"):
         warmset.load(one_halved, decode=decode)

@@ -1,21 +1,19 @@
-"""Steps written in Python that follow the native gather, and the threads that run them ahead."""
+"""Steps written in Python that follow the native gather."""
 
 from __future__ import annotations
 
 import inspect
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._ahead import ahead
 from ._errors import UsageError
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 
 @dataclass
@@ -89,38 +87,11 @@ def _apply(stage: Stage, step: Step) -> Step:
     return step
 
 
-def _apply_later(stage: Stage, earlier: Future[Step | None]) -> Step | None:
-    step = earlier.result()
-    return step and _apply(stage, step)
-
-
-def _ahead(steps: Iterator[Step], stages: Sequence[Stage], depth: int) -> Generator[Step]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    # A pool for each stage: with one thread, a stage sees its batches in order and one at a time.
-    counts = [1, *(max(stage.threads, 1) for stage in stages)]
-    reader, *pools = everyone = [ThreadPoolExecutor(count, "warmset") for count in counts]
-    pending: deque[Future[Step | None]] = deque()
-    try:
-        while True:
-            while len(pending) <= max(depth, *counts):
-                future = reader.submit(next, steps, None)
-                for stage, pool in zip(stages, pools, strict=True):
-                    future = pool.submit(_apply_later, stage, future)
-                pending.append(future)
-            if pending[0].result() is None:
-                return
-            yield pending.popleft().result()  # type: ignore[misc]
-    finally:
-        # Without waiting: Ctrl-C must not hang on the user's function.
-        for pool in everyone:
-            pool.shutdown(wait=False, cancel_futures=True)
-
-
 def run(steps: Iterator[Step], stages: Sequence[Stage], depth: int) -> Generator[Step]:
     """Applies the stages in order, up to `depth` batches ahead; with 0, on this thread."""
     early = max((i + 1 for i, stage in enumerate(stages) if stage.threads and depth), default=0)
-    for step in _ahead(steps, stages[:early], depth) if early else steps:
+    functions = [(partial(_apply, stage), max(stage.threads, 1)) for stage in stages[:early]]
+    for step in ahead(steps, functions, depth) if early else steps:
         for stage in stages[early:]:
             _apply(stage, step)
         yield step
