@@ -4,6 +4,8 @@ import gc
 import pickle
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image as Pillow
 
@@ -88,7 +90,7 @@ def test_one_batch_of_every_kind_of_file_is_rgb_and_close_to_pillow(tmp_path, yc
 @pytest.mark.parametrize("image", [AUGMENT, warmset.Image()], ids=["sized", "unsized"])
 def test_a_halved_jpeg_is_an_error_that_names_its_shard_and_row(one_halved, image):
     ds = warmset.load(one_halved)
-    with pytest.raises(warmset.DataError, match=r"2\.tar.*row 7\b.*is truncated"):
+    with pytest.raises(warmset.DataError, match=r"2\.tar.*row 7\b.*truncated.*on_error="):
         for rank in range(2):
             list(ds.batches(8, seed=0, rank=rank, world_size=2, decode={"jpg": image}))
 
@@ -132,6 +134,27 @@ def test_without_a_size_each_image_keeps_its_own(ds):
     images = ds.batches(9, decode={"jpg": warmset.Image()}).peek()["jpg"]
     for ours, data in zip(images, FILES[:9], strict=True):
         assert_close(ours, opened(data), most=0)
+
+
+def test_without_a_size_a_batch_with_no_image_has_the_shape_of_the_others():
+    ds = warmset.put("alike", {"jpg": [b"bad", FILES[0], FILES[0]]})
+    options = {"decode": {"jpg": warmset.Image()}, "on_error": "mask"}
+    masked = ds.batches(1, **options).peek()["jpg"]
+    padding = ds.batches(4, rank=1, world_size=2, **options).peek()["jpg"]
+    empty = ds.batches(4, rank=1, world_size=2, remainder="keep", **options).peek()["jpg"]
+    assert [each.shape for each in (masked, padding, empty)] == [(n, 40, 56, 3) for n in (1, 4, 0)]
+    assert not masked.any() and not padding.any()
+
+
+def test_row_map_may_return_pillows_images(ds):
+    batch = ds.batches(3, row_map=lambda row: {"x": opened(row["jpg"]).resize((5, 4))}).peek()
+    np.testing.assert_array_equal(batch["x"], [opened(data).resize((5, 4)) for data in FILES[:3]])
+
+
+def test_columns_of_one_row_share_its_draws(ds):
+    decode = {"jpg": AUGMENT, "twin": AUGMENT}
+    batch = ds.assign(twin=FILES).batches(8, seed=0, decode=decode).peek()
+    assert batch["jpg"].tobytes() == batch["twin"].tobytes()
 
 
 @pytest.mark.parametrize("shape", [(12, 9), (12, 9, 1), (12, 9, 3), (12, 9, 4)])
@@ -179,3 +202,11 @@ def test_decoding_once_names_a_bad_image_or_marks_it(one_halved, no_collections)
     assert np.flatnonzero(~marked["jpg.valid"]).tolist() == [57]
     assert not marked["jpg"][57].any()
     assert marked["cls"].tolist() == warmset.load(one_halved)["cls"].tolist()
+
+
+@pytest.mark.parametrize("image", [warmset.Image(8), warmset.Image()], ids=["sized", "unsized"])
+def test_decoding_once_marks_bad_images_beside_null_ones(tmp_path, image):
+    files = [None, *[FILES[0]] * 15, FILES[0][:-40]]
+    pq.write_table(pa.table({"jpg": files}), tmp_path / "a.parquet")
+    ds = warmset.load(tmp_path, decode={"jpg": image}, on_error="mask")
+    assert np.flatnonzero(~ds["jpg.valid"]).tolist() == [0, 16]

@@ -103,6 +103,32 @@ def test_every_kind_of_png_comes_out_as_the_channels_asked_for(mode, channels):
     assert_close(warmset.Image(channels=channels)(data), converted(data, MODES[channels]), most=0)
 
 
+def interlaced_png(samples, color_type, depth):
+    """Pillow writes neither interlacing nor 16-bit colour."""
+    passes = zip((0, 0, 4, 0, 2, 0, 1), (0, 4, 0, 2, 0, 1, 0), (8, 8, 8, 4, 4, 2, 2), strict=True)
+    rows = [row for y, x, step in passes for row in samples[y::step, x :: 2 * x or y or 8]]
+    bits = [(row.reshape(-1, 1) >> np.arange(depth)[::-1] & 1).astype(np.uint8) for row in rows]
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", *samples.shape[1::-1], depth, color_type, 0, 0, 1),
+        b"IDAT" + zlib.compress(b"".join(b"\0" + np.packbits(row).tobytes() for row in bits)),
+        b"IEND",
+    )
+    return PNG[:8] + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
+
+
+@pytest.mark.parametrize("channels", MODES)
+@pytest.mark.parametrize(
+    ("color_type", "stored", "depth"), [(0, 1, 2), (2, 3, 8), (2, 3, 16), (4, 2, 16), (6, 4, 16)]
+)
+def test_interlaced_and_deep_pngs_are_what_pillow_decodes(color_type, stored, depth, channels):
+    samples = np.random.default_rng(0).integers(0, 2**depth, (13, 11, stored))
+    data = interlaced_png(samples, color_type, depth)
+    assert_close(warmset.Image(channels=channels)(data), converted(data, MODES[channels]), most=0)
+
+
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientation_comes_before_every_other_step_and_only_if_asked(orientation, format):

@@ -48,6 +48,12 @@ def test_captions_give_a_blends_shares_and_mark_masked_rows(pets):
     assert captions[6:] == ("(masked)", "(masked)")
 
 
+def test_captions_name_one_hot_labels_in_bfloat16(pets):
+    shaping = {"one_hot": {"label": 2}, "cast": {"label": "bfloat16"}}
+    batches = pets.batches(4, decode={"image": warmset.Image(8)}, **shaping)
+    assert batches.show().captions[2:] == ("100% cat", "100% dog")
+
+
 def test_a_notebook_gets_captions_as_text_not_markup():
     ds = warmset.put("odd", {"x": PICTURES[:2, ..., 0], "label": ["<script>é猫", "a" * 999]})
     grid = ds.batches(2).show()

@@ -101,6 +101,9 @@ PyObject *ws_py_raise_fault(const struct ws_py_plan *plan, struct ws_fault *faul
         Py_XDECREF(place);
         if (!text)
             return NULL;
+        if (plan->plan.outputs[fault->output].kind == WS_OUTPUT_DECODED &&
+            fault->error.code != WS_NO_MEMORY)
+            ws_error_append(&fault->error, WS_DECODE_ADVICE);
     }
     return ws_py_raise(&fault->error);
 }

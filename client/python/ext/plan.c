@@ -176,7 +176,8 @@ int ws_py_add_plan(PyObject *module)
         .tp_dealloc = plan_dealloc,
         .tp_methods = methods,
     };
-    if (ws_py_ready_batch_types() || ws_py_ready_epoch_types() || PyModule_AddType(module, &type))
+    if (ws_py_ready_batch_types() || ws_py_ready_epoch_types() || PyModule_AddType(module, &type) ||
+        PyModule_AddStringConstant(module, "DECODE_ADVICE", WS_DECODE_ADVICE))
         return -1;
     return PyModule_AddFunctions(module, functions);
 }

@@ -4,6 +4,9 @@
 
 #include "core/batch.h"
 
+/* Ends the message about a row that cannot be decoded. */
+#define WS_DECODE_ADVICE ". To mask such rows and carry on, pass on_error=\"mask\"."
+
 struct ws_py_output { /* The objects are borrowed from the plan's `arguments`. */
     PyObject *name;
     PyArray_Descr *dtype;

@@ -47,6 +47,8 @@ def _convert(data: Any, ragged: bool, level: int) -> Array:
         raise TypeError("it holds dicts, or strings beside other things")
     if not any(isinstance(row, (list, tuple)) or np.ndim(row) for row in rows):
         return _plain(np.array(rows))
+    # Tensors and Pillow's images, which would otherwise be taken apart number by number.
+    rows = [np.asarray(row) if _is_array(row) else row for row in rows]
     lengths = [len(row) for row in rows]
     filled = [row for row in rows if len(row)] or rows[:1]  # an empty list has no dtype to offer
     if all(isinstance(row, np.ndarray) and row.shape[1:] == filled[0].shape[1:] for row in filled):
@@ -56,6 +58,10 @@ def _convert(data: Any, ragged: bool, level: int) -> Array:
     if not ragged and isinstance(values, np.ndarray) and len(set(lengths)) == 1:
         return _plain(values.reshape(len(rows), lengths[0], *values.shape[1:]))
     return Ragged(values, _offsets(lengths, level))
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(value, "__array__") or hasattr(type(value), "__array_interface__")
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

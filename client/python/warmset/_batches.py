@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ from .distributed import resolve_ranks
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
+    from .image.show import Grid
 
 
 class Batches:
@@ -184,11 +185,28 @@ class Batches:
             "Concatenate the results of all batches of one pass."
         )
 
-    def show(self, *args: Any, **options: Any) -> Any:
-        """Draws a labelled grid of the first batch's images, in a notebook or to a PNG file."""
-        from .image.show import show
+    def show(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        count: int = 16,
+        image: str | None = None,
+        label: str | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> Grid:
+        """Draws the first `count` images of the next batch, which it does not use up.
 
-        return show(self, *args, **options)
+        Args:
+            path: A PNG file to write. A notebook also draws the result.
+            image, label: The columns, if they cannot be guessed.
+            classes: A name for each class number; by default the dataset's.
+        """
+        from .image.show import draw
+
+        grid = draw(self, count, image, label, classes)
+        if path is not None:
+            grid.save(path)
+        return grid
 
     def to_jax(self, sharding: Any = None) -> Batches:
         """These batches as `jax.Array`s laid out by `sharding`, transferred ahead of the step."""

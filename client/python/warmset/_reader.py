@@ -82,7 +82,7 @@ class Reader:
         self.columns = {o.name: _plan.column_of(o, table) for o in outputs if o.name[:1] != "\0"}
         self.stages: list[Stage] = []
         if unsized:
-            threads = settings.threads or min(len(os.sched_getaffinity(0)), _DECODE_THREADS)
+            threads = min(settings.threads or len(os.sched_getaffinity(0)), _DECODE_THREADS)
             self.stages.append(Stage(Unsized(table, unsized, settings.on_error == "mask"), threads))
         if settings.row_map:
             self.stages.append(Stage(OneAtATime(RowMap(table, settings, plan))))

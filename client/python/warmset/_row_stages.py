@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from . import _plan
+from . import _native, _plan
 from ._arrays import to_array
 from ._columns import Batch, Ragged
 from ._errors import DataError, SchemaError, UsageError
@@ -29,17 +30,33 @@ class Unsized:
 
     def __init__(self, table: Table, decoders: Mapping[str, Any], masks: bool) -> None:
         self._table, self._decoders, self._masks = table, decoders, masks
+        self._first_shapes: dict[str, tuple[int, ...]] = {}
 
     def __call__(self, step: Step) -> Batch:
         batch: Batch = step.batch
         for name, decoder in self._decoders.items():
             images = [self._decode(step, name, row) for row in range(len(batch[_plan.KEY]))]
             shapes = {image.shape for image in images if image is not None}
-            shape = next(iter(shapes)) if len(shapes) == 1 else (0, 0, 0)
-            blank = np.zeros(shape, decoder.dtype)
-            filled = [blank if image is None else image for image in images]
-            batch[name] = np.stack(filled) if len(shapes) == 1 else filled
+            shapes = shapes or {self._first_shape(name)}
+            if len(shapes) > 1:
+                blank = np.zeros((0, 0, 0), decoder.dtype)
+                batch[name] = [blank if image is None else image for image in images]
+                continue
+            batch[name] = np.zeros((len(images), *shapes.pop()), decoder.dtype)
+            for row, image in enumerate(images):
+                if image is not None:
+                    batch[name][row] = image
         return batch
+
+    def _first_shape(self, name: str) -> tuple[int, ...]:
+        """That of the dataset's first good image, for a batch that has none."""
+        for row in range(self._table.rows):
+            if name in self._first_shapes:
+                break
+            with contextlib.suppress(DataError):
+                image = self._decoders[name].decode_one(self._table.source(name).row(row), 0)
+                self._first_shapes[name] = image.shape
+        return self._first_shapes.setdefault(name, (0, 0, 0))
 
     def _decode(self, step: Step, name: str, row: int) -> Any:
         batch = step.batch
@@ -50,7 +67,7 @@ class Unsized:
         except DataError as error:
             if not self._masks:
                 place = self._table.place(name, int(batch[_plan.INDEX][row]))
-                raise type(error)(f"{place}: {error}") from None
+                raise type(error)(f"{place}: {error}{_native.DECODE_ADVICE}") from None
         step.masked_rows += 1
         for other, data in batch.items():
             if isinstance(data, np.ndarray) and other not in (*SPECIAL_COLUMNS, _plan.INDEX):

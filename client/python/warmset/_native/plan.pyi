@@ -9,6 +9,8 @@ _Bytes = NDArray[np.uint8]
 # Name, dtype, shape of a value, offsets of each level, values, and the two checksums.
 _StoredColumn = tuple[str, str, tuple[int, ...], tuple[_Int64s, ...], _Bytes, tuple[int, int]]
 
+DECODE_ADVICE: str
+
 def map_dataset(
     fd: int, draft: bool, /
 ) -> tuple[int, tuple[_StoredColumn, ...], _Int64s, _Bytes, _Bytes]: ...

@@ -25,7 +25,9 @@ def decode_columns(
     """Chunks of all columns. With "mask", a bad image is zeros and False in `NAME.valid`."""
     decode = {name: _for_good(name, decoder) for name, decoder in decode.items()}
     rows = _chunk_rows(dataset, decode)
-    plain = [name for name in dataset.columns if name not in decode]
+    # A null is empty and cannot be decoded, so our `NAME.valid` says all that a stored one does.
+    made = {*decode, *(f"{name}.valid" for name in decode if on_error == "mask")}
+    plain = [name for name in dataset.columns if name not in made]
     # A stream for each, since masking zeroes a whole row and only the bad image may be lost.
     streams = [_decoded(dataset, name, decoder, rows, on_error) for name, decoder in decode.items()]
     if plain:

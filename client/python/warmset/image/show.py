@@ -85,22 +85,14 @@ class Grid:
         return f'<div style="{style}">{figures}</div>'
 
 
-def show(
+def draw(
     batches: Batches,
-    path: str | os.PathLike[str] | None = None,
-    *,
-    count: int = 16,
-    image: str | None = None,
-    label: str | None = None,
-    classes: Sequence[str] | None = None,
+    count: int,
+    image: str | None,
+    label: str | None,
+    classes: Sequence[str] | None,
 ) -> Grid:
-    """Draws the first `count` images of the next batch, which it does not use up.
-
-    Args:
-        path: a PNG file to write as well.
-        image, label: the columns, if they cannot be guessed.
-        classes: a name for each class number; by default the dataset's.
-    """
+    """`Batches.show` documents the arguments."""
     checks.whole("count", count, 1, 1024)
     batch, decode = batches.peek(), batches.settings.decode
     if not isinstance(batch, Mapping):
@@ -126,10 +118,7 @@ def show(
     for row in rows:
         if "_mask" in batch and not batch["_mask"][row]:
             captions[row] = "(masked)"
-    grid = Grid(tiles, tuple(captions), math.ceil(math.sqrt(len(rows))))
-    if path is not None:
-        grid.save(path)
-    return grid
+    return Grid(tiles, tuple(captions), math.ceil(math.sqrt(len(rows))))
 
 
 def _pixels(samples: NDArray[Any], decoder: object, planar: bool) -> NDArray[np.uint8]:
@@ -164,6 +153,8 @@ def _caption(label: Any, names: Sequence[str]) -> str:
     if isinstance(label, str | list):
         return " ".join(str(label)[:200].split())
     values = np.ravel(label)
+    if values.dtype.name == "bfloat16":  # which NumPy does not count as a float
+        values = values.astype(np.float32)
     if values.dtype.kind in "iu" and values.size == 1:
         return _name(int(values[0]), names)
     if values.size > 1 and values.dtype.kind in "iuf" and values.min() >= 0 and values.max() <= 1:
