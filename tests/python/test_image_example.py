@@ -2,42 +2,46 @@
 
 import os
 import re
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from support.commands import ROOT, output
 from support.images import encode
+from support.records import write_examples
 
-EXAMPLE = Path(__file__).parents[2] / "tools" / "examples" / "cassava.py"
 COLOURS = np.array([(220, 30, 30), (30, 220, 30), (30, 30, 220), (220, 220, 30), (220, 220, 220)])
 
 
 @pytest.mark.frameworks
 def test_the_cassava_example_learns_with_folds_by_file(tmp_path):
-    import tensorflow as tf
-
     rng = np.random.default_rng(0)
     for shard in range(4):
-        with tf.io.TFRecordWriter(str(tmp_path / f"ld_train{shard:02}-50.tfrec")) as writer:
-            for target in rng.integers(0, 5, 50):
-                pixels = (COLOURS[target] + rng.integers(-30, 30, (40, 48, 3))).astype(np.uint8)
-                example = tf.train.Example()
-                example.features.feature["image"].bytes_list.value.append(encode(pixels))
-                example.features.feature["target"].int64_list.value.append(target)
-                writer.write(example.SerializeToString())
+        targets = rng.integers(0, 5, 50)
+        pixels = COLOURS[targets, None, None] + rng.integers(-30, 30, (50, 20, 24, 3))
+        pairs = zip(map(encode, pixels.astype(np.uint8)), targets, strict=True)
+        rows = [{"image": image, "target": target} for image, target in pairs]
+        write_examples(tmp_path / f"ld_train{shard:02}-50.tfrec", rows)
 
-    options = ["--size=16", "--batch=16", "--epochs=8", "--folds=2", "--views=2", "--show=grid.png"]
-    done = subprocess.run(
-        [sys.executable, EXAMPLE, "*.tfrec", *options],
-        cwd=tmp_path,
-        env=os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"},
-        capture_output=True,
-        text=True,
+    # The example needs neither, and Keras takes seconds to import them where it can.
+    for package in "tensorflow", "matplotlib":
+        (tmp_path / f"{package}.py").write_text("raise ImportError")
+
+    options = ["--size=16", "--batch=16", "--epochs=6", "--folds=2", "--views=2"]
+    printed = output(
+        sys.executable,
+        ROOT / "tools/examples/cassava.py",
+        tmp_path / "*.tfrec",
+        *options,
+        f"--show={tmp_path}/grid.png",
+        PYTHONPATH=f"{tmp_path}:{os.environ['PYTHONPATH']}",
+        XLA_FLAGS="--xla_force_host_platform_device_count=2",
+        # Compiling is most of the cost: do it plainly, and once for both folds.
+        JAX_DISABLE_MOST_OPTIMIZATIONS=1,
+        JAX_COMPILATION_CACHE_DIR=tmp_path / "compiled",
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0,
     )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("100 images to train on, 100 held out") == 2
-    assert float(re.search(r"out-of-fold accuracy: (.*)", done.stdout)[1]) > 0.9
+    assert printed.count("100 images to train on, 100 held out") == 2
+    assert float(re.search(r"out-of-fold accuracy: (.*)", printed)[1]) > 0.9
     assert (tmp_path / "grid.png").is_file()
