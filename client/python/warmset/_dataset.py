@@ -22,23 +22,22 @@ from ._columns import (
     Ragged,
     choose_columns,
     flatten,
-    listed,
     nest,
     row_number,
     row_numbers,
-    sliced,
 )
-from ._errors import RowError, SchemaError, UsageError
+from ._errors import SchemaError, UsageError
+from ._row_views import row_views
 from ._sampling import weighted
 from ._settings import whole_number
 from ._shards import Shard
 from ._sources import Part, Source
+from ._splits import Folds
 from ._stored import Stored
 from ._table import SPECIAL_COLUMNS, Table
 from ._windows import windows
 
 _POOLED_BYTES = 1 << 25  # a larger gather is a one-off, whose buffers should not be kept
-_ORDER_BLOCK = 1 << 14
 
 
 class Dataset:
@@ -175,9 +174,9 @@ class Dataset:
         if not names:
             raise UsageError("A row needs at least one column.")
         if not (seed is not None if shuffle is None else shuffle):
-            return _rows(table, names, None, 0)
+            return row_views(table, names, None, 0)
         seed = secrets.randbits(31) if seed is None else whole_number("seed", seed)
-        return _rows(table, names, seed, whole_number("epoch", epoch))
+        return row_views(table, names, seed, whole_number("epoch", epoch))
 
     def batches(
         self,
@@ -253,7 +252,7 @@ class Dataset:
         if rows is not None:
             table = table.select(row_numbers(rows, table.rows))
         if shards is not None:
-            table = table.select(_rows_in_shards(table, shards))
+            table = table.select(table.rows_in_shards(shards))
         if columns is not None:
             names = choose_columns(columns, list(table.sources), True)
             table = replace(table, sources={name: table.sources[name] for name in names})
@@ -355,68 +354,6 @@ class Dataset:
         from ._display import as_html
 
         return None if self._held is None else as_html(self)
-
-
-class Folds(Sequence[tuple[Dataset, Dataset]]):
-    """The `(train, valid)` pairs of `kfold`, each made when it is asked for."""
-
-    def __init__(self, dataset: Dataset, dealt: NDArray[Any], count: int) -> None:
-        self._dataset, self._dealt, self._count = dataset, dealt, count
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, fold: Any) -> Any:
-        if isinstance(fold, slice):
-            return [self[i] for i in sliced(fold, self._count)]
-        valid = self._dealt == row_number(fold, self._count, "fold")
-        return self._dataset.select(~valid), self._dataset.select(valid)
-
-
-def _rows(table: Table, names: list[str], seed: int | None, epoch: int) -> Iterator[Batch]:
-    special = _plan.plain(table, [name for name in names if name in SPECIAL_COLUMNS])
-    readers: dict[str, Callable[[int], Any]] = {
-        name: source.row if source.whole is None else source.whole.__getitem__
-        for name in names
-        if (source := table.sources.get(name)) is not None
-    }
-    for start in range(0, table.rows, _ORDER_BLOCK):
-        count = min(_ORDER_BLOCK, table.rows - start)
-        if seed is None:
-            block = np.arange(start, start + count)
-        else:
-            block = _native.order(table.rows, seed, epoch, start, count)
-        numbers, rows = special.take(block, count), block.tolist()
-        columns = [numbers[name] if name in numbers else map(readers[name], rows) for name in names]
-        for values in zip(*columns, strict=True):
-            yield dict(zip(names, values, strict=True))
-
-
-def _rows_in_shards(table: Table, shards: Any) -> Int64s:
-    known = table.shards
-    if isinstance(shards, (int, np.integer, str, os.PathLike, Shard)):
-        shards = [shards]
-    if not isinstance(shards, (slice, range, np.ndarray)):
-        shards = listed("shards", shards)
-        if any(isinstance(shard, (str, os.PathLike, Shard)) for shard in shards):
-            numbers: dict[str, list[int]] = {}  # after a concat, a file may come several times
-            for index in range(len(known)):
-                numbers.setdefault(known.path(index), []).append(index)
-            shards = [number for shard in shards for number in _shard_numbers(shard, numbers)]
-    chosen = np.zeros(len(known), bool)
-    chosen[row_numbers(shards, len(known), "shard")] = True
-    mask = np.repeat(chosen, np.diff(known.bounds))
-    return np.flatnonzero(mask if table.shard_rows is None else mask[table.shard_rows.rows])
-
-
-def _shard_numbers(shard: Any, numbers: Mapping[str, list[int]]) -> list[Any]:
-    if not isinstance(shard, (str, os.PathLike, Shard)):
-        return [shard]
-    path = shard.path if isinstance(shard, Shard) else os.fspath(shard)
-    for spelling in (path, os.path.abspath(path)):
-        if spelling in numbers:
-            return numbers[spelling]
-    raise RowError(f"{path} is not one of this dataset's shards. See ds.shards.")
 
 
 def open_dataset(

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, overload
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ._columns import Int64s, row_number, sliced
+from ._columns import Int64s, listed, row_number, row_numbers, sliced
+from ._errors import RowError
 
 
 class Shard(NamedTuple):
     path: str
     first_row: int
     rows: int
+
+
+_NAMES = (str, os.PathLike, Shard)
 
 
 class Shards(Sequence[Shard]):
@@ -55,6 +61,31 @@ class Shards(Sequence[Shard]):
 
     def holding(self, row: int) -> Shard:
         return self[int(np.searchsorted(self.bounds, row, "right")) - 1]
+
+    def choose(self, shards: Any) -> NDArray[np.bool_]:
+        """A mask of the shards that the user gave by number or by path."""
+        if isinstance(shards, (int, np.integer, *_NAMES)):
+            shards = [shards]
+        if not isinstance(shards, (slice, range, np.ndarray)):
+            shards = listed("shards", shards)
+            if any(isinstance(shard, _NAMES) for shard in shards):
+                numbers: dict[str, list[int]] = {}  # after a concat, a file may come several times
+                for index in range(len(self)):
+                    numbers.setdefault(self.path(index), []).append(index)
+                shards = [number for shard in shards for number in _numbers_of(shard, numbers)]
+        chosen = np.zeros(len(self), bool)
+        chosen[row_numbers(shards, len(self), "shard")] = True
+        return chosen
+
+
+def _numbers_of(shard: Any, numbers: Mapping[str, list[int]]) -> list[Any]:
+    if not isinstance(shard, _NAMES):
+        return [shard]
+    path = shard.path if isinstance(shard, Shard) else os.fspath(shard)
+    for spelling in (path, os.path.abspath(path)):
+        if spelling in numbers:
+            return numbers[spelling]
+    raise RowError(f"{path} is not one of this dataset's shards. See ds.shards.")
 
 
 def join(tables: Sequence[Shards]) -> Shards:

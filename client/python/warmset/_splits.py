@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._columns import Int64s, Ragged, as_array
+from ._columns import Int64s, Ragged, as_array, row_number, sliced
 from ._errors import UsageError
+
+if TYPE_CHECKING:
+    from ._dataset import Dataset
 
 _EPOCH = 2**64 - 1  # one that batches never reach, so a split is unrelated to their order
 
@@ -106,3 +109,19 @@ def deal(
         result[order[start:stop]] = part
         start = stop
     return result if groups is None else result[groups]
+
+
+class Folds(Sequence[tuple["Dataset", "Dataset"]]):
+    """The `(train, valid)` pairs of `kfold`, each made when it is asked for."""
+
+    def __init__(self, dataset: Dataset, dealt: NDArray[Any], count: int) -> None:
+        self._dataset, self._dealt, self._count = dataset, dealt, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, fold: Any) -> Any:
+        if isinstance(fold, slice):
+            return [self[i] for i in sliced(fold, self._count)]
+        valid = self._dealt == row_number(fold, self._count, "fold")
+        return self._dataset.select(~valid), self._dataset.select(valid)

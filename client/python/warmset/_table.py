@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ._columns import Int64s, no_column
 from ._errors import printable
 from ._shards import Shards
@@ -50,6 +52,10 @@ class Table:
             origin=through(self.origin),
             shard_rows=through(self.shard_rows),
         )
+
+    def rows_in_shards(self, shards: object) -> Int64s:
+        mask = np.repeat(self.shards.choose(shards), np.diff(self.shards.bounds))
+        return np.flatnonzero(mask if self.shard_rows is None else mask[self.shard_rows.rows])
 
     def place(self, column: str, row: int) -> str:
         """Where a value came from, for a message."""
