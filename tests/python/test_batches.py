@@ -179,6 +179,7 @@ def test_unpad_keeps_the_real_rows_in_order():
         assert batches.unpad({"p": padded})["p"].tolist() == ids(seen)
     single = ds.batches(8, remainder="pad")
     assert single.unpad(np.arange(24)).tolist() == single.unpad(np.arange(21)).tolist()
+    assert single.unpad(list(range(24))).tolist() == list(range(21))
     with pytest.raises(warmset.UsageError, match="got 23 rows, but a pass has 24"):
         single.unpad(np.arange(23))
 

@@ -146,6 +146,20 @@ def test_without_a_size_a_batch_with_no_image_has_the_shape_of_the_others():
     assert not masked.any() and not padding.any()
 
 
+@pytest.mark.parametrize("image", [warmset.Image(8), warmset.Image()], ids=["sized", "unsized"])
+def test_row_map_sees_only_real_images_and_masked_rows_stay_zero(image):
+    def describe(row):
+        assert row["jpg"].any()
+        return {"id": row["id"], "name": f"n{row['id']}"}
+
+    ds = warmset.put("some", {"jpg": [FILES[0], b"bad", FILES[1]], "id": [1, 2, 3]})
+    options = {"decode": {"jpg": image}, "on_error": "mask", "row_map": describe}
+    whole, padding = (ds.batches(4, rank=rank, world_size=2, **options).peek() for rank in (0, 1))
+    assert (whole["id"].tolist(), list(whole["name"])) == ([1, 0, 3, 0], ["n1", "", "n3", ""])
+    assert (padding["id"].tolist(), list(padding["name"])) == ([0] * 4, [""] * 4)
+    assert [batch["id"].item() for batch in ds.batches(1, **options)] == [1, 0, 3]
+
+
 def test_row_map_may_return_pillows_images(ds):
     batch = ds.batches(3, row_map=lambda row: {"x": opened(row["jpg"]).resize((5, 4))}).peek()
     np.testing.assert_array_equal(batch["x"], [opened(data).resize((5, 4)) for data in FILES[:3]])

@@ -169,6 +169,8 @@ class Batches:
         """
         if isinstance(predictions, Mapping):
             return {name: self.unpad(item) for name, item in predictions.items()}
+        if isinstance(predictions, (list, tuple)) and any(map(np.isscalar, predictions[:1])):
+            predictions = np.asarray(predictions)
         if isinstance(predictions, (list, tuple)):
             items = [self.unpad(item) for item in predictions]
             return items if isinstance(predictions, list) else tuple(items)

@@ -132,8 +132,11 @@ def _filler(output: Output, pad_value: Any) -> bytes:
     if value is None:
         return b""
     try:
-        item = np.asarray(value).astype(output.dtype).reshape(())
+        with np.errstate(over="ignore", invalid="ignore"):
+            item = np.asarray(value).astype(output.dtype).reshape(())
         fits = output.dtype.kind not in "biu" or item.item() == value
+        if output.dtype.name in _FLOATS:
+            fits = math.isinf(item.item()) == math.isinf(value)
     except (TypeError, ValueError, OverflowError):
         fits = False
     if not fits:

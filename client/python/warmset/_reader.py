@@ -85,7 +85,7 @@ class Reader:
             threads = min(settings.threads or len(os.sched_getaffinity(0)), _DECODE_THREADS)
             self.stages.append(Stage(Unsized(table, unsized, settings.on_error == "mask"), threads))
         if settings.row_map:
-            self.stages.append(Stage(OneAtATime(RowMap(table, settings, plan))))
+            self.stages.append(Stage(OneAtATime(RowMap(table, settings, plan, self.stages))))
         elif by_row:
             self.stages.append(Stage(without_keys))
         if settings.blend is not None:

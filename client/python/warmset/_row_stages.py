@@ -8,14 +8,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _native, _plan
 from ._arrays import to_array
-from ._columns import Batch, Ragged
+from ._columns import Array, Batch, Ragged
 from ._errors import DataError, SchemaError, UsageError
 from ._settings import Settings
 from ._sources import Part, Source
-from ._stages import Step, takes_rng
+from ._stages import Stage, Step, takes_rng
 from ._table import SPECIAL_COLUMNS, Table
 
 _KEPT = (*SPECIAL_COLUMNS, "_mask")
@@ -78,20 +79,26 @@ class Unsized:
 class RowMap:
     """Calls the user's function on each row, and then pads and casts what it gave natively."""
 
-    def __init__(self, table: Table, settings: Settings, gather: Any) -> None:
+    def __init__(
+        self, table: Table, settings: Settings, gather: _native.Plan, earlier: Sequence[Stage]
+    ) -> None:
         assert settings.row_map is not None
-        self._table, self._settings, self._gather = table, settings, gather
+        self._table, self._settings = table, settings
+        self._gather, self._earlier = gather, tuple(earlier)
         self._function, self._takes_rng = settings.row_map, takes_rng(settings.row_map)
 
     def __call__(self, step: Step) -> Batch:
         batch: Batch = step.batch
-        # A batch of padding alone still needs the columns and dtypes that the function gives.
-        # A host of a partitioned dataset may have no row at all, and then shows it zeros.
-        model = batch if step.rows else self._gather.take(np.arange(min(self._table.rows, 1)), 1)
-        rows = [self._map(model, row) for row in range(max(step.rows, 1))]
+        slots = len(batch[_plan.KEY])
+        real = batch.get("_mask", np.ones(slots, bool))
+        count = int(real.sum())
+        # A batch with no real row still needs the columns and dtypes that the function gives.
+        model = batch if count else self._first_row(step)
+        numbers = np.flatnonzero(real).tolist() or [0]
+        rows = [self._map(model, number) for number in numbers]
 
         def place(column: str, row: int) -> str:
-            return self._table.place(column, int(model[_plan.INDEX][row]))
+            return self._table.place(column, int(model[_plan.INDEX][numbers[row]]))
 
         for number, row in enumerate(rows):
             if row.keys() != rows[0].keys():
@@ -105,8 +112,18 @@ class RowMap:
         settings = replace(self._settings, threads=0)
         outputs = _plan.outputs(table, list(sources), settings, {})
         plan = _plan.build(table, outputs, settings, place=place)
-        result = plan.take(np.arange(step.rows), len(batch[_plan.KEY]))
+        result = plan.take(np.arange(count), slots)
+        if not real[:count].all():
+            result = {name: _spread(data, real) for name, data in result.items()}
         return result | {name: batch[name] for name in _KEPT if name in batch}
+
+    def _first_row(self, step: Step) -> Batch:
+        """Zeros, on a host of a partitioned dataset that has no row at all."""
+        rows = min(self._table.rows, 1)
+        first = replace(step, batch=self._gather.take(np.arange(rows), 1), rows=rows)
+        for stage in self._earlier:
+            first.batch = stage.run(first)
+        return dict(first.batch)
 
     def _map(self, batch: Batch, number: int) -> Mapping[str, Any]:
         hidden = (_plan.KEY, _plan.INDEX, "_mask")
@@ -123,3 +140,13 @@ class RowMap:
         # Decided by the input, so that a column does not turn fixed in one lucky batch.
         ragged = name in self._settings.pad_to or isinstance(batch.get(name), Ragged)
         return Source.of(Part(to_array(name, [row[name] for row in rows], ragged=ragged)))
+
+
+def _spread(data: Array, real: NDArray[np.bool_]) -> Array:
+    """Moves the leading rows to the places that are `real`, and blanks the others."""
+    if isinstance(data, Ragged):
+        data.offsets[1:] = data.offsets[np.cumsum(real)]
+    else:
+        data[real] = data[: real.sum()].copy()
+        data[~real] = np.zeros((), data.dtype)
+    return data

@@ -110,10 +110,16 @@ class Settings:
             raise UsageError("truncate= and pad_value= need pad_to= or pack=.")
         if self.on_error == "mask" and not self.decode:
             raise UsageError('on_error="mask" applies to decoding, so it needs decode=.')
+        if self.decode or self.blend is not None:
+            self._check_images()
+
+    def _check_images(self) -> None:
+        from .image import CutMix, Image, MixUp
+
         for name, decoder in self.decode.items():
-            if not hasattr(decoder, "bind") or isinstance(decoder, type):
+            if not isinstance(decoder, Image):
                 raise UsageError(f"decode[{name!r}] must be a warmset.Image(...), not {decoder!r}.")
-        if self.blend is not None and not hasattr(self.blend, "bind"):
+        if not isinstance(self.blend, MixUp | CutMix | None):
             raise UsageError("blend must be a warmset.MixUp(...) or a warmset.CutMix(...).")
 
     @property

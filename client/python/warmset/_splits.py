@@ -120,6 +120,9 @@ class Folds(Sequence[tuple["Dataset", "Dataset"]]):
     def __len__(self) -> int:
         return self._count
 
+    def __repr__(self) -> str:
+        return f"<{self._count} folds of {self._dataset!r}>"
+
     def __getitem__(self, fold: Any) -> Any:
         if isinstance(fold, slice):
             return [self[i] for i in sliced(fold, self._count)]

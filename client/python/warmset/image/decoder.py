@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -114,6 +115,8 @@ class Image:
         """Does one image: a file's bytes, or an array of pixels. `key` decides what is random."""
         if isinstance(image, bytes | bytearray | memoryview):
             return BoundImage(self, None).decode_one(image, key)
+        if isinstance(image, str | os.PathLike):
+            raise UsageError("Pass the file's bytes, as in image(Path(name).read_bytes()).")
         pixels = np.asarray(image)
         shape = _raw_shape("the array", pixels.dtype, pixels.shape)
         return BoundImage(self, shape).decode_one(pixels, key)
