@@ -46,6 +46,8 @@ def test_a_mesh_a_device_or_a_dict_will_do_as_the_sharding(jax):
     assert batches.to_jax(both.mesh).peek()["x"].sharding == sharded(jax, "data")
     assert batches.to_jax(jax.devices()[3]).peek()["x"].devices() == {jax.devices()[3]}
     assert batches.to_jax().peek()["x"].devices() == {jax.devices()[0]}
+    with jax.default_device(jax.devices()[5]):
+        assert [batch["x"].devices() for batch in batches.to_jax()] == [{jax.devices()[5]}]
     batch = batches.to_jax({"x": both}).peek()
     assert (batch["x"].sharding, batch["id"].sharding) == (both, sharded(jax, "data"))
 

@@ -13,6 +13,7 @@ from .._stages import Stage, Step
 from . import common
 
 jax: Any = require("jax", "to_jax()", "jax")
+_enable_x64: Any = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
 
 class Share(NamedTuple):
@@ -138,13 +139,15 @@ class _Transfer:
     def __init__(self, default: Any, by_column: Mapping[str, Any], added_padding: int) -> None:
         self._default, self._by_column = default, by_column
         self._padded_to = added_padding
-        self._narrows = not jax.config.jax_enable_x64
+        # A `with` block sets these for its own thread alone, and the transfer has another.
+        self._x64, self._device = jax.config.jax_enable_x64, jax.config.jax_default_device
         self._placers: dict[tuple[str, tuple[int, ...]], _Placer] = {}
 
     def __call__(self, step: Step) -> Any:
         if step.rows < self._padded_to:
             self._check_mask(step.batch)
-        return common.map_columns(self._put, step.batch)
+        with _enable_x64(self._x64), jax.default_device(self._device):
+            return common.map_columns(self._put, step.batch)
 
     def _check_mask(self, batch: Any) -> None:
         names: list[str] = []
@@ -159,7 +162,7 @@ class _Transfer:
 
     def _put(self, name: str, column: Any) -> Any:
         array = common.dense(name, column, "JAX")
-        if self._narrows:
+        if not self._x64:
             array = common.narrow(name, array)
         if self._default is None:
             return jax.device_put(array)
