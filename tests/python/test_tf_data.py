@@ -66,6 +66,13 @@ def test_ragged_and_string_columns_become_tensorflows_own(tf, remainder):
     assert batch["code"].numpy().tolist()[:3] == [b"ab", b"c", b""]
 
 
+def test_a_slice_of_a_ragged_column_holds_only_its_own_values(tf):
+    dataset = warmset.put("lists", {"words": [["a"], ["b", "cc"], ["d"]]})
+    (words,) = dataset.batches(3).map(lambda batch: batch["words"][1:2]).to_tf()
+    assert (words.row_splits.numpy().tolist(), words.values.shape) == ([0, 2], [2])
+    assert words.to_list() == [[b"b", b"cc"]]
+
+
 def test_a_function_whose_shapes_vary_needs_a_spec(tf):
     batches = counted(4).batches(2).map(lambda batch: (np.ones((2, batch["id"][1])),))
     with pytest.raises(tf.errors.OpError, match="element_spec="):

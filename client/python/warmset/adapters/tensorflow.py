@@ -19,9 +19,17 @@ from . import common
 tf: Any = require("tensorflow", "to_tf()", "tensorflow")
 
 
+def _trimmed(column: Ragged) -> Ragged:
+    """A slice keeps all of its parent's values, but TensorFlow's rows must cover them exactly."""
+    first, last = column.offsets[[0, -1]]
+    values = column.values[first:last]
+    inner = _trimmed(values) if isinstance(values, Ragged) else values
+    return Ragged(inner, column.offsets - first if first else column.offsets, column.leaf)
+
+
 def _parts(name: str, column: Any) -> list[Any]:
     if isinstance(column, Ragged):
-        values, offsets, leaf = flatten(column)
+        values, offsets, leaf = flatten(_trimmed(column))
         return [np.array(values.tobytes(), object) if leaf else _dense(name, values), *offsets]
     return [_dense(name, column)]
 
