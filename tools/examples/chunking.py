@@ -47,9 +47,8 @@ def through_a_buffer(paths, seed):
     def rows():
         for files in groups:
             arriving = itertools.chain(*zip(*files, strict=True))
-            for row, slot in zip(
-                arriving, random.integers(0, len(buffer), len(buffer)), strict=True
-            ):
+            slots = random.integers(0, len(buffer), len(buffer))
+            for row, slot in zip(arriving, slots, strict=True):
                 yield buffer[slot]
                 buffer[slot] = row
 

@@ -48,9 +48,8 @@ def simulate(folder, events, pulses, files=120):
         x[..., 0] = np.sort(random.uniform(0, 3000, (events, pulses)))
         x[..., 1] = random.exponential(30, (events, pulses))
         x[..., 3:6] = -0.3 * (x[..., :1] - 1500) * to_vectors(y)[:, None]
-        x[..., 3:6] += random.normal(0, 100, (events, 1, 3)) + random.normal(
-            0, 60, (events, pulses, 3)
-        )
+        x[..., 3:6] += random.normal(0, 100, (events, 1, 3))
+        x[..., 3:6] += random.normal(0, 60, (events, pulses, 3))
         np.savez(Path(folder, f"batch_{number}.npz"), x=x.astype("f2"), y=y.astype("f2"))
 
 
@@ -74,9 +73,8 @@ def cross_validate(events, options):
         keras.utils.set_random_seed(fold)
         model = make_model(events.columns["x"].shape[0])
         training = train.batches(options.batch, seed=fold, remainder="drop", cast={"x": "float32"})
-        held_out = (
-            valid.batches(options.batch, cast={"x": "float32"}).map(prepare).to_keras("x", "y")
-        )
+        validation = valid.batches(options.batch, cast={"x": "float32"})
+        held_out = validation.map(prepare).to_keras("x", "y")
         history = model.fit(
             training.map(prepare).to_keras("x", "y"),
             validation_data=held_out,
