@@ -151,6 +151,19 @@ def test_evaluate_gives_the_figures_of_plain_arrays(keras, dataset, loss, weight
         assert padded[name] == pytest.approx(expected[name], rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Some rows")
+def test_padding_is_masked_by_row_when_each_token_has_a_label(keras):
+    # With as many tokens as rows, weights along the wrong axis would raise nothing.
+    random = np.random.default_rng(2)
+    x, y = random.normal(size=(5, 4, 3)).astype(np.float32), random.integers(0, 3, (5, 4))
+    model = keras.Sequential([keras.Input((4, 3)), keras.layers.Softmax()])
+    model.compile("sgd", "sparse_categorical_crossentropy", weighted_metrics=["accuracy"])
+    data = counted(5, x=x, y=y).batches(4, remainder="pad").to_keras("x", "y")
+    chances = np.take_along_axis(np.exp(x) / np.exp(x).sum(-1, keepdims=True), y[..., None], -1)
+    expected = -np.log(chances).mean(), np.mean(x.argmax(-1) == y)
+    assert model.evaluate(data, verbose=0) == pytest.approx(expected, rel=1e-5)
+
+
 @pytest.mark.parametrize("remainder", ["keep", "pad"])
 def test_predictions_line_up_with_a_subsets_indices(keras, dataset, remainder):
     model = classifier(keras)

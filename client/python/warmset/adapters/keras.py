@@ -82,6 +82,14 @@ def _narrows() -> bool:
     return keras.backend.backend() == "jax" and not sys.modules["jax"].config.jax_enable_x64
 
 
+def _loss_axes(targets: Any) -> int:
+    """Keras lines weights up with the last axes of a loss, so they must have as many as it has."""
+    if not isinstance(targets, np.ndarray):
+        return 1
+    is_sparse = targets.dtype.kind in "iu" and targets.shape[-1] > 1  # a class for each token
+    return targets.ndim if is_sparse else targets.ndim - 1
+
+
 class _Arrange(NamedTuple):
     """The stage that turns a dict of columns into `(x, y, sample_weight)`."""
 
@@ -117,8 +125,8 @@ class _Arrange(NamedTuple):
         def along_rows(axes: int) -> Any:
             return scale.reshape(-1, *[1] * (axes - 1))
 
-        if weights is None:  # a loss has the axes of its targets, or one fewer
-            return common.map_columns(lambda _, item: along_rows(getattr(item, "ndim", 1) - 1), y)
+        if weights is None:
+            return common.map_columns(lambda _, item: along_rows(_loss_axes(item)), y)
         return common.map_columns(lambda _, item: item * along_rows(item.ndim), weights)
 
 
