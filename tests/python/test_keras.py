@@ -218,6 +218,17 @@ def test_wrong_arguments_are_refused(keras, dataset):
         dataset.batches(8).to_keras("x", LABEL)
     with pytest.raises(warmset.UsageError, match="Pass y= to to_keras"):
         classifier(keras).fit(dataset.batches(8).to_keras("x"), LABEL, verbose=0)
+    with pytest.raises(warmset.UsageError, match="no rows"):
+        dataset.select([]).batches(8).to_keras("x")
+
+
+@pytest.mark.filterwarnings("ignore:Some rows")
+def test_padding_without_its_mask_is_refused_except_by_predict(keras, dataset):
+    batches = dataset.batches(8, remainder="pad").map(lambda b: {"x": b["x"], "y": b["label"]})
+    model, data = classifier(keras), batches.to_keras("x", "y")
+    assert len(batches.unpad(model.predict(data, verbose=0))) == 20
+    with pytest.raises(warmset.UsageError, match='left out "_mask"'):
+        model.evaluate(data, verbose=0)
 
 
 if BACKEND == "jax":
@@ -239,7 +250,9 @@ if BACKEND == "jax":
 
     @pytest.mark.parametrize("backend", ["tensorflow", "torch"])
     def test_all_of_this_holds_on_the_other_back_ends(backend):
-        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+        absent = {"tensorflow": None} if backend == "torch" else {}  # Keras would import it
+        script = f"import sys, pytest; sys.modules.update({absent}); sys.exit(pytest.main())"
+        command = [sys.executable, "-c", script, "-q", "-p", "no:cacheprovider", __file__]
         environment = os.environ | {"KERAS_BACKEND": backend}
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout

@@ -98,6 +98,7 @@ class _Arrange(NamedTuple):
     sample_weight: Any
     real_row_weight: float = 1.0
     class_weight: Any = None
+    needs_mask: bool = False
 
     def run(self, step: Step) -> tuple[Any, ...]:
         batch = step.batch
@@ -108,6 +109,12 @@ class _Arrange(NamedTuple):
             weights = self._class_weights(y)
         if "_mask" in batch and y is not None:
             weights = self._masked(batch["_mask"], y, weights)
+        elif self.needs_mask and y is not None:
+            raise UsageError(
+                "Some rows of these batches are padding or masked, and a function given to map() "
+                'left out "_mask", so Keras would count them. Keep that column, or avoid padding '
+                'with remainder="keep" or "drop".'
+            )
         return (x, y, weights)[: 3 if weights is not None else 2 if y is not None else 1]
 
     def _class_weights(self, y: Any) -> Any:
@@ -187,8 +194,10 @@ class KerasBatches(_adapters.data_adapter.DataAdapter):
         padded = batches.settings.tail == "pad" and rows < room
         if padded:  # Keras divides the summed loss by all rows, padding included
             arrange = arrange._replace(real_row_weight=room / rows)
+        if call.method in ("fit", "evaluate"):
+            arrange = arrange._replace(needs_mask=padded or batches.settings.on_error == "mask")
         if not call.is_building:
-            _warn(batches, call.method, padded)
+            _warn(batches, call.method, arrange.needs_mask)
         return batches._with_stage(Stage(arrange.run, threads=0))
 
     def _pass(self, batches: Batches, is_building: bool) -> Iterator[Any]:
@@ -217,7 +226,7 @@ class KerasBatches(_adapters.data_adapter.DataAdapter):
         return dataset_of(batches, lambda: self._pass(batches, self._is_building))
 
 
-def _warn(batches: Batches, method: str, padded: bool) -> None:
+def _warn(batches: Batches, method: str, has_masked_rows: bool) -> None:
     settings = batches.settings
     if method == "predict":
         if settings.shuffle:
@@ -226,7 +235,7 @@ def _warn(batches: Batches, method: str, padded: bool) -> None:
             message = 'With remainder="drop" the last rows get no prediction. Use "keep" or "pad".'
         else:
             return
-    elif method and (padded or settings.on_error == "mask"):
+    elif has_masked_rows:
         message = (
             "Some rows of these batches are padding or masked, and get a sample weight of 0. "
             "Keras's metrics= ignore weights and count such rows: pass them to compile() as "
@@ -241,6 +250,8 @@ def _warn(batches: Batches, method: str, padded: bool) -> None:
 def to_keras(batches: Batches, x: Any, y: Any, sample_weight: Any) -> KerasBatches:
     others = _names("y", y) + _names("sample_weight", sample_weight)
     native = common.is_native(batches)
+    if not common.epoch_rows(batches)[1]:
+        batches.peek()  # raises, and says why there are no batches; Keras would fail obscurely
     if x is None:
         columns = batches._reader.columns if native else batches.peek()
         rest = [name for name in columns if name not in (*others, "_row", "_shard", "_mask")]
