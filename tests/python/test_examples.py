@@ -2,8 +2,7 @@
 
 import itertools
 import re
-import subprocess
-import sys
+import runpy
 
 import numpy as np
 import pytest
@@ -15,12 +14,22 @@ pytestmark = pytest.mark.frameworks
 EXAMPLES = ROOT / "tools/examples"
 
 
-def run(name, *options):
-    return subprocess.check_output([sys.executable, EXAMPLES / name, *options], text=True)
+@pytest.fixture
+def run(monkeypatch, capfd):
+    """Runs an example in this process, which has most likely imported its framework already."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # so its children compile sooner
+
+    def run(name, *options):
+        monkeypatch.setattr("sys.argv", [name, *options])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capfd.readouterr().out
+
+    return run
 
 
-def test_the_lstm_predicts_every_event_out_of_fold(tmp_path):
-    small = "--folds=2", "--events=40", "--pulses=12", "--batch=64"
+def test_the_lstm_predicts_every_event_out_of_fold(run, tmp_path):
+    small = "--folds=2", "--events=40", "--pulses=12", "--batch=60"
     output = run("icecube_lstm.py", *small, f"--output={tmp_path}/directions.npy")
     assert "4,800 events in 120 files" in output
     assert output.count("on 60 held-out files") == 2
@@ -29,7 +38,7 @@ def test_the_lstm_predicts_every_event_out_of_fold(tmp_path):
     np.testing.assert_allclose(lengths, np.ones(4800), rtol=1e-5)
 
 
-def test_four_folds_learn_side_by_side():
+def test_four_folds_learn_side_by_side(run):
     scores = re.findall(r"accuracy ([\d.]+)% on 15,000 rows", run("four_folds.py", "--epochs=1"))
     assert [float(score) > 80 for score in scores] == [True] * 4
 
@@ -47,14 +56,14 @@ def test_no_two_folds_hold_a_chip_at_once(tmp_path, monkeypatch, count):
     assert set(map(int, used)) == set(range(min(count, 4)))
 
 
-def test_training_that_is_killed_resumes_on_half_the_devices():
+def test_training_that_is_killed_resumes_on_half_the_devices(run):
     output = run("jax_resume.py", "--epochs=1")
     assert re.findall(r"step (\d+) on (\d)", output) == [("0", "8"), ("0", "8"), ("40", "4")]
     assert "All 118 steps saw the same rows" in output
     assert float(re.search(r"at most (\S+)\.", output)[1]) < 0.01
 
 
-def test_the_cost_of_chunking_is_measured_and_plotted(tmp_path):
+def test_the_cost_of_chunking_is_measured_and_plotted(run, tmp_path):
     output = run("chunking.py", "--steps=90", "--seeds=1", f"--plot={tmp_path}/plot.svg")
     *fair, chunked, buffered, whole = map(float, re.findall(r"([\d.]+)% ±", output))
     assert [*fair, whole] == pytest.approx([79] * 4, abs=4)

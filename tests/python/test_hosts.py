@@ -68,7 +68,12 @@ def share_and_partition(rank, folder):
 @pytest.mark.frameworks
 @pytest.mark.parametrize(
     ("framework", "hosts"),
-    [("jax", [0, 1]), ("torch", [0, 1]), ("torch", [0, 1, 0, 0]), ("jax", [0, 0, 1, 1])],
+    [
+        ("jax", [0, 1]),
+        ("torch", [0, 1, 0, 0]),
+        pytest.param("torch", [0, 1], marks=pytest.mark.stress),
+        pytest.param("jax", [0, 0, 1, 1], marks=pytest.mark.stress),
+    ],
 )
 def test_ranks_share_out_every_row_once_and_fail_together(folder, framework, hosts):
     seen = ranks.run(framework, hosts, share_and_partition, folder)
@@ -137,7 +142,7 @@ def follow_meshes(rank, folder):
 
 
 @pytest.mark.frameworks
-@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.stress)])
 def test_a_process_gets_the_rows_that_its_devices_hold(folder, size):
     seen, expected = ranks.run("jax", range(size), follow_meshes, folder), order(21, 0).tolist()
     for rank, found in enumerate(seen):

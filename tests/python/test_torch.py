@@ -1,6 +1,7 @@
 """`to_torch`, the map-style dataset and the Grain source, under the real loaders."""
 
 import io
+import multiprocessing
 import os
 import pickle
 
@@ -20,7 +21,12 @@ pytestmark = [
 def torch():
     import torch
 
-    return torch
+    earlier = set(multiprocessing.active_children())
+    yield torch
+    # A loader that is left to the garbage collector waits five seconds for each of its workers.
+    for worker in set(multiprocessing.active_children()) - earlier:
+        worker.terminate()
+        worker.join()
 
 
 def loader_of(data, stateful=False, **options):
@@ -65,7 +71,7 @@ def test_every_kind_of_column_has_a_form_in_torch(torch, workers):
 
 @pytest.mark.parametrize(
     ("workers", "start", "persistent"),
-    [(0, None, False), (4, "fork", False), (4, "fork", True), (2, "spawn", False)],
+    [(0, None, False), (4, "fork", False), (4, "fork", True), (2, "spawn", True)],
 )
 def test_workers_give_the_very_order_of_each_epoch(torch, workers, start, persistent):
     batches = counted(103).batches(8, seed=5)
@@ -80,13 +86,12 @@ def test_workers_give_the_very_order_of_each_epoch(torch, workers, start, persis
         torch.manual_seed(0)  # so the workers' own seeds say nothing about the epoch
         assert batches.epoch == epoch
         assert ids(loader) == order(103, 5, epoch).tolist()
-    if start != "spawn":
-        next(iter(loader))
-        assert ids(loader) == order(103, 5, 3).tolist()
-        batches.set_epoch(1)
-        assert ids(loader) == order(103, 5, 1).tolist()
-        assert ids(batches) == order(103, 5, 2).tolist()
-        assert ids(loader) == order(103, 5, 3).tolist()
+    next(iter(loader))
+    assert ids(loader) == order(103, 5, 3).tolist()
+    batches.set_epoch(1)
+    assert ids(loader) == order(103, 5, 1).tolist()
+    assert ids(batches) == order(103, 5, 2).tolist()
+    assert ids(loader) == order(103, 5, 3).tolist()
 
 
 @pytest.mark.parametrize("rows", [3, 21])

@@ -1,8 +1,10 @@
 """Runs a function on every rank of a real process group, over loopback, with a server per host."""
 
 import importlib
+import multiprocessing
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -20,31 +22,24 @@ def _free_port():
 
 def run(framework, hosts, function, *arguments):
     """`hosts` gives each rank's host. Returns each rank's `function(rank, *arguments)`."""
-    source, port = Path(sys.modules[function.__module__].__file__), _free_port()
+    source, hosts = Path(sys.modules[function.__module__].__file__), list(hosts)
     with tempfile.TemporaryDirectory(prefix="warmset-test-") as folder:
-        job = framework, len(hosts), port, source, function.__name__, arguments
+        job = framework, hosts, source, function.__name__, arguments
         Path(folder, "job").write_bytes(pickle.dumps(job))
         environment = os.environ | {
             "GLOO_SOCKET_IFNAME": "lo",
+            "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",  # so it compiles sooner
             "XLA_FLAGS": "--xla_force_host_platform_device_count=2",
         }
-        ranks = [
-            subprocess.Popen(
-                [sys.executable, "-m", "support.ranks", folder, str(rank)],
-                env=environment | {"WARMSET_SOCKET": f"{folder}/host{host}"},
-            )
-            for rank, host in enumerate(hosts)
-        ]
+        command = [sys.executable, "-m", "support.ranks", folder]
+        launcher = subprocess.Popen(command, env=environment, start_new_session=True)
         try:
-            server.wait_until(
-                lambda: any(codes := [rank.poll() for rank in ranks]) or None not in codes, 240
-            )
-            assert [rank.poll() for rank in ranks] == [0] * len(ranks)
-            return [pickle.loads(Path(folder, str(i)).read_bytes()) for i in range(len(ranks))]
+            assert launcher.wait(240) == 0
+            return [pickle.loads(Path(folder, str(i)).read_bytes()) for i in range(len(hosts))]
         finally:
-            for rank in ranks:
-                rank.kill()
-                rank.wait()
+            if launcher.poll() is None:
+                os.killpg(launcher.pid, signal.SIGKILL)
+                launcher.wait()
             for host in set(hosts):
                 server.shut_down(f"{folder}/host{host}")
 
@@ -71,14 +66,33 @@ def _join_jax(_, rank, size, port):
     return jax.distributed.shutdown
 
 
-def _main(folder, rank):
-    framework, size, port, source, name, arguments = pickle.loads(Path(folder, "job").read_bytes())
-    leave = {"torch": _join_torch, "jax": _join_jax}[framework](folder, rank, size, port)
+def _launch(folder):
+    """Forks the ranks after the imports, which are most of the cost. One failure ends them all."""
+    framework, hosts, source, name, arguments = pickle.loads(Path(folder, "job").read_bytes())
+    sys.modules["tensorflow"] = None  # or Keras spends seconds on importing it
     sys.path.append(str(source.parent))
-    result = getattr(importlib.import_module(source.stem), name)(rank, *arguments)
-    Path(folder, str(rank)).write_bytes(pickle.dumps(result))
-    leave()
+    importlib.import_module(framework)
+    function, port = getattr(importlib.import_module(source.stem), name), _free_port()
+
+    def work(rank):
+        os.environ["WARMSET_SOCKET"] = f"{folder}/host{hosts[rank]}"
+        leave = {"torch": _join_torch, "jax": _join_jax}[framework](folder, rank, len(hosts), port)
+        Path(folder, str(rank)).write_bytes(pickle.dumps(function(rank, *arguments)))
+        leave()
+
+    fork = multiprocessing.get_context("fork")
+    ranks = [fork.Process(target=work, args=[rank]) for rank in range(len(hosts))]
+    for rank in ranks:
+        rank.start()
+    try:
+        server.wait_until(
+            lambda: any(codes := [rank.exitcode for rank in ranks]) or None not in codes, 240
+        )
+        assert [rank.exitcode for rank in ranks] == [0] * len(ranks)
+    finally:
+        for rank in ranks:
+            rank.kill()
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1], int(sys.argv[2]))
+    _launch(sys.argv[1])
