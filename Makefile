@@ -66,7 +66,7 @@ PYTEST = -m pytest -n 2 --dist worksteal
 all: $(PROGRAMS) $(OUT)/lib/$(LIBRARY) python ## the server, the command, the library and the package
 
 demo: ## train two models from one copy of Fashion-MNIST; DATA='their/*.npz' streams your files
-	@$(SETUP) build python $(if $(value DATA),,demo)
+	@$(SETUP) build python $(if $(value DATA),$(if $(filter %.npz %.npy,$(value DATA)),,extras),demo)
 	@echo Building && $(MAKE) $(AGAIN) WERROR= all
 	@PYTHONPATH=$(OUT)/python $(VENV_PYTHON) tools/examples/demo.py \
 		$(if $(value DATA),-- '$(subst ','\'',$(value DATA))')
