@@ -36,6 +36,11 @@ def test_it_streams_a_users_files(tmp_path, rows):
     assert done.stdout.count(f"{3 * rows} shuffled rows") == 2
 
 
+def test_a_size_that_rounds_up_takes_the_next_unit(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((100, 9999), np.uint8))
+    assert "Loaded 100 rows (1 MB) from 1 shard in" in demo(tmp_path / "x.npy").stdout
+
+
 def test_a_glob_that_matches_nothing_gets_a_message(tmp_path):
     done = demo(f"{tmp_path}/*.npz")
     assert done.returncode == 1

@@ -73,14 +73,13 @@ def stream(ds, seed):
     start = time.perf_counter()
     rows = sum(len(next(iter(batch.values()))) for batch in ds.batches(size, seed=seed))
     seconds = time.perf_counter() - start
-    rate = f"{rows / seconds:,.0f} rows/s, {ds.nbytes / seconds / 1e9:.2f} GB/s"
+    rate = f"{rows / seconds:,.0f} rows/s, {size_text(ds.nbytes / seconds)}/s"
     return f"{rows:,} shuffled rows at {rate}"
 
 
 def work(job, *arguments):
-    attach = warmset.attach  # Imported on first use, which is not what is being timed.
     start = time.perf_counter()
-    attached.append(attach(NAME))
+    attached.append(warmset.attach(NAME))
     seconds = time.perf_counter() - start
     return f"attached in {seconds * 1e3:.1f} ms; {job(attached[0], *arguments)}"
 
@@ -95,17 +94,21 @@ def dataset_memory():
 
 
 def size_text(count):
-    unit = min(3, (len(str(count)) - 1) // 3)
-    return f"{count / 1000**unit:.3g} {['B', 'kB', 'MB', 'GB'][unit]}"
+    for unit in "B", "kB", "MB", "GB":
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
 
 
 def load(paths):
     start = time.perf_counter()
     with warmset.load(paths, name=NAME) as ds:
         seconds = time.perf_counter() - start
+        shards = f"{len(ds.shards):,} shard{'s' * (len(ds.shards) != 1)}"
         print(
-            f"Loaded {len(ds):,} rows ({size_text(ds.nbytes)}) from {len(ds.shards):,} shards in "
-            f"{seconds:.2f} s, with the server's start: {ds.nbytes / seconds / 1e9:.2f} GB/s"
+            f"Loaded {len(ds):,} rows ({size_text(ds.nbytes)}) from {shards} in {seconds:.2f} s, "
+            f"with the server's start: {size_text(ds.nbytes / seconds)}/s"
         )
         print(ds)
 
