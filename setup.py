@@ -7,11 +7,20 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-import numpy
-from setuptools import Extension, setup
+import setuptools
 from setuptools.command.build_ext import build_ext
 
 PROGRAMS = ["warmsetd", "warmset"]
+
+
+def require_recent_setuptools():
+    # Ubuntu 22.04's own pip builds with the system's setuptools, whatever pyproject.toml asks for.
+    # That one cannot read [project], and would install a package named UNKNOWN.
+    if int(setuptools.__version__.partition(".")[0]) < 77:
+        sys.exit(
+            f"warmset: the build needs setuptools 77 or later, but got {setuptools.__version__}.\n"
+            "Install into a virtual environment, or first run: python3 -m pip install --upgrade pip"
+        )
 
 
 def require_system_packages():
@@ -29,6 +38,8 @@ def require_system_packages():
 
 class BuildWithMake(build_ext):
     def run(self):
+        import numpy
+
         require_system_packages()
         extension = Path(self.get_ext_fullpath("warmset._native"))
         (extension.parent / "bin").mkdir(parents=True, exist_ok=True)
@@ -50,4 +61,8 @@ class BuildWithMake(build_ext):
                 self.copy_file(source, str(target), preserve_times=False)
 
 
-setup(ext_modules=[Extension("warmset._native", [])], cmdclass={"build_ext": BuildWithMake})
+require_recent_setuptools()
+setuptools.setup(
+    ext_modules=[setuptools.Extension("warmset._native", [])],
+    cmdclass={"build_ext": BuildWithMake},
+)

@@ -71,6 +71,12 @@ def test_the_header_and_the_package_have_one_version():
     assert f'\nversion = "{VERSION}"\n' in (ROOT / "pyproject.toml").read_text()
 
 
+def test_an_old_setuptools_is_refused_before_it_builds_a_nameless_package():
+    script = "import setuptools; setuptools.__version__ = '59.6.0'; import setup"
+    with pytest.raises(AssertionError, match=r"(?s)but got 59\.6\.0.*--upgrade pip"):
+        output(sys.executable, "-B", "-c", script, PYTHONPATH=ROOT)
+
+
 def test_setup_names_only_the_missing_package(tmp_path):
     for folder in output("pkg-config", "--variable=pc_path", "pkg-config").strip().split(":"):
         for description in Path(folder).glob("*.pc"):
