@@ -15,6 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # Cloud TPU VMs run Ubuntu 22.04. auditwheel adds the tags of any older glibc that also serves.
 PLATFORM = f"manylinux_2_35_{platform.machine()}"
+ALWAYS_IN_SDIST = ["LICENSE", "MANIFEST.in", "README.md", "pyproject.toml", "setup.py"]
 
 
 def run_module(*arguments):
@@ -55,12 +56,21 @@ def add_licences(tree):
             shutil.copyfile(f"/usr/share/common-licenses/{name}", folder / f"{name}.txt")
 
 
+def copy_sources(target):
+    """Only what an sdist holds: a checkout may also hold a venv, or somebody's training set."""
+    listed = re.findall(r"^(?:include|graft) (.*)", (ROOT / "MANIFEST.in").read_text(), re.M)
+    target.mkdir()
+    for name in [*ALWAYS_IN_SDIST, *" ".join(listed).split()]:
+        copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
+        copy(ROOT / name, target / name)
+
+
 def main(output):
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         # A copy, because setuptools writes into the tree that it builds.
-        shutil.copytree(ROOT, work / "source", ignore=shutil.ignore_patterns("build", ".git"))
+        copy_sources(work / "source")
         run_module("build", "--outdir", work / "plain", work / "source")
         (plain,) = work.glob("plain/*.whl")
         run_module("auditwheel", "repair", "--plat", PLATFORM, "-w", work / "audited", plain)
