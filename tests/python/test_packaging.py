@@ -1,5 +1,7 @@
 """Every way to install with pip gives a working product. These use pip's and apt's mirrors."""
 
+import functools
+import io
 import os
 import platform
 import re
@@ -10,12 +12,21 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from support.commands import ROOT, output
 
 pytestmark = pytest.mark.stress
 
-MAIN_JOB = """
+
+def picture(kind):
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8), (200, 100, 50)).save(file, kind)
+    return file.getvalue()
+
+
+# It calls into each library that a wheel carries.
+MAIN_JOB = f"""
 import json, os, subprocess, sys, tempfile
 import numpy as np
 import warmset
@@ -25,7 +36,7 @@ with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     for shard, save in enumerate([np.savez, np.savez_compressed]):
         ids = np.arange(500) + 500 * shard
-        save(f"{shard}.npz", id=ids, x=np.outer(ids, np.ones(7)))
+        save(f"{{shard}}.npz", id=ids, x=np.outer(ids, np.ones(7)))
     command = os.path.join(sys.prefix, "bin", "warmset")
     subprocess.run([command, "load", "*.npz", "--name", "job"], check=True)
     try:
@@ -34,6 +45,10 @@ with tempfile.TemporaryDirectory() as folder:
         assert order != sorted(order) == list(range(1000))
         assert all((batch["x"].T == batch["id"]).all() for batch in batches)
         assert json.loads(subprocess.check_output([command, "doctor", "--json"]))
+        pictures = warmset.put("pictures", dict(image={[picture("JPEG"), picture("PNG")]}))
+        (batch,) = pictures.batches(2, decode=dict(image=warmset.Image(4)))
+        assert batch["image"].shape == (2, 4, 4, 3)
+        assert np.allclose(batch["image"], [200, 100, 50], atol=3)
     finally:
         warmset.stop()
 print("numpy", np.__version__)
@@ -51,6 +66,7 @@ def find_python(version):
     pytest.skip(f"no Python {version} on the PATH or under pyenv")
 
 
+@functools.cache
 def make_wheel(python):
     """The sdist and the wheel."""
     printed = output("make", "-s", "-C", ROOT, "wheel", f"PYTHON={python}", MAKEFLAGS="")
@@ -59,7 +75,8 @@ def make_wheel(python):
 
 def install(python, venv, *requirements):
     output(python, "-m", "venv", venv)
-    output(venv / "bin/pip", "install", *requirements, PYTHONPATH="")
+    # Builds from source are only run briefly, and compile much sooner without optimisation.
+    output(venv / "bin/pip", "install", "--no-compile", *requirements, PYTHONPATH="", CFLAGS="-O0")
 
 
 def run_main_job(venv):
