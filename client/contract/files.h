@@ -49,7 +49,7 @@ void ws_files_clear(struct ws_files *files);
  * follow a link. The root becomes empty. */
 void ws_path_tidy(const char *path, char *out);
 
-/* Whether a name in a folder is hidden, or a marker or note that tools leave beside data. */
+/* Whether a name in a folder is hidden, or a marker, note or copy that tools leave beside data. */
 bool ws_name_is_clutter(const char *name, bool is_folder);
 
 /* Orders "2" before "10". */

@@ -52,6 +52,26 @@ static bool is_one_of(const char *text, size_t bytes, const char *const *words)
     return false;
 }
 
+/* What an editor or a download leaves beside a file. Most are copies of it, so their content would
+ * pass for one more shard. */
+static bool is_leftover(const char *name)
+{
+    static const char *const sure[] = {".bak",        ".swp",      ".aria2",  ".gstmp",
+                                       ".crdownload", ".filepart", ".backup", NULL};
+    /* These count only behind another suffix, or a pattern's star: "train.part" may be data. */
+    static const char *const likely[] = {".orig", ".old",     ".tmp",      ".temp", ".save",
+                                         ".part", ".partial", ".download", NULL};
+    size_t bytes = strlen(name);
+    if (bytes && (name[bytes - 1] == '~' || (name[0] == '#' && name[bytes - 1] == '#')))
+        return true;
+    const char *suffix = strrchr(name, '.');
+    if (!suffix)
+        return false;
+    /* Copying from Windows keeps, replaces or drops the colon before "Zone.Identifier". */
+    return strstr(name, "Zone.Identifier") || is_one_of(suffix, strlen(suffix), sure) ||
+           (strpbrk(name, ".*") < suffix && is_one_of(suffix, strlen(suffix), likely));
+}
+
 bool ws_name_is_clutter(const char *name, bool is_folder)
 {
     static const char *const markers[] = {
@@ -67,7 +87,7 @@ bool ws_name_is_clutter(const char *name, bool is_folder)
     size_t stem = strcspn(name, ".");
     return (is_one_of(name, stem, notes) && is_one_of(name + stem, strlen(name + stem), prose)) ||
            strncmp(name, "_started_", 9) == 0 || strncmp(name, "_committed_", 11) == 0 ||
-           strstr(name, "_$folder$");
+           strstr(name, "_$folder$") || is_leftover(name);
 }
 
 static int descend(struct walk *walk, struct place *place, const char *name)
@@ -111,16 +131,16 @@ static int count_link(struct walk *walk, ino_t inode)
 }
 
 /* Takes an entry that has matched. While some of the glob is left, only folders count. */
-static int visit(struct walk *walk, struct place place, DIR *dir, const struct dirent *entry)
+static int visit(struct walk *walk, struct place place, DIR *dir, const struct dirent *entry,
+                 bool takes_clutter)
 {
     if (entry->d_type == DT_SOCK || (*place.glob && entry->d_type == DT_REG))
         return 0;
     int rc = descend(walk, &place, entry->d_name);
     if (rc)
         return rc;
-    /* A hidden name that got this far was asked for. */
-    bool hidden = entry->d_name[0] == '.';
-    bool clutter = !hidden && ws_name_is_clutter(entry->d_name, false);
+    bool asked = takes_clutter || entry->d_name[0] == '.'; /* only a pattern matches a dot */
+    bool clutter = !asked && ws_name_is_clutter(entry->d_name, false);
     if (entry->d_type == DT_REG)
         return clutter
                    ? 0
@@ -156,6 +176,8 @@ static int list(struct walk *walk, struct place place, const char *part)
     DIR *dir = opendir(place.path_bytes ? walk->path : "/");
     if (!dir)
         return ws_fail_errno(walk->err, errno, "%s: cannot list the folder", walk->path);
+    /* A pattern such as "*.bak" asks for what would be left out. */
+    bool takes_clutter = part && ws_name_is_clutter(part, false);
     int rc = 0;
     while (!rc && !(rc = ws_files_check_stop(walk->stop, walk->err))) {
         errno = 0;
@@ -167,7 +189,7 @@ static int list(struct walk *walk, struct place place, const char *part)
             break;
         }
         if (matches(part, entry->d_name))
-            rc = visit(walk, place, dir, entry);
+            rc = visit(walk, place, dir, entry, takes_clutter);
     }
     closedir(dir);
     return rc;

@@ -171,3 +171,22 @@ def test_awkward_names_reach_the_server_and_come_back(tmp_path, monkeypatch):
     dataset = warmset.load("*.npy")
     assert dataset["data"].tolist() == [0, 1, 2, 3, 4]
     assert [shard.path for shard in dataset.shards] == [str(folder / name) for name in names]
+
+
+LEFTOVERS = ["0.npy~", "0.npy.~1~", "#0.npy#", "0.npy.bak", "0.BAK", "0.npy.orig", "0.npy.old"]
+LEFTOVERS += ["0.npy:Zone.Identifier", "0.npy.part", "0.npy.crdownload", "0.npy_.gstmp"]
+
+
+@pytest.mark.parametrize("leftover", LEFTOVERS)
+def test_a_leftover_copy_adds_no_rows_unless_it_is_asked_for(tmp_path, leftover):
+    np.save(tmp_path / "0.npy", [1, 2])
+    (tmp_path / leftover).write_bytes((tmp_path / "0.npy").read_bytes())
+    for pattern in ("", "*", "0*", "**/*", leftover):
+        assert warmset.load(tmp_path / pattern)["data"].tolist() == [1, 2], pattern
+
+
+def test_a_pattern_may_ask_for_leftovers_and_data_may_look_like_one(make, find):
+    data = ["#1.jpg", "a.bak/1.jpg", "a.bak.npy", "a~1.jpg", "corpus.old", "train.part"]
+    make(*data, "0.npy.bak", "0.npy.orig", "0.npy~")
+    assert sorted(find("")) == sorted(data)
+    assert find("*.npy.bak", "*.orig", "*~") == ["0.npy.bak", "0.npy.orig", "0.npy~"]

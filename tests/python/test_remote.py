@@ -283,3 +283,10 @@ def test_arrays_that_cannot_fit_are_refused_before_they_are_fetched(bucket, monk
     with pytest.raises(warmset.BudgetError):
         warmset.load("gs://data/a.npz")
     assert len(bucket.reads) < 2500  # of 5,120 parts
+
+
+def test_leftover_copies_in_a_bucket_add_no_rows_unless_they_are_asked_for(bucket):
+    for number, name in enumerate(["0.npz", "0.npz~", "0.npz.bak", "0.npz:Zone.Identifier"]):
+        bucket.put(f"set/{name}", npz([number]))
+    for pattern, ids in {"": [0], "*": [0], "0.npz*": [0], "0.npz~": [1], "*.bak": [2]}.items():
+        assert warmset.load(f"gs://data/set/{pattern}")["id"].tolist() == ids, pattern

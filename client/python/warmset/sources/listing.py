@@ -170,7 +170,10 @@ def _matched_depth(pattern: list[str], parts: list[str]) -> int | None:
 
 
 def _is_clutter(parts: list[str], depth: int, pattern: list[str]) -> bool:
+    # A pattern such as "*.bak" asks for what would be left out, though not for hidden files.
+    is_asked = depth == len(parts) and _native.is_clutter(pattern[-1], False)
     return any(
-        (at >= depth or part not in pattern) and _native.is_clutter(part, at < len(parts) - 1)
+        (at >= depth or part not in pattern)
+        and _native.is_clutter(part, is_asked or at < len(parts) - 1)
         for at, part in enumerate(parts)
     )
