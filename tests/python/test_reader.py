@@ -328,3 +328,25 @@ def test_processes_start_although_sys_path_holds_a_path_object(tmp_path, monkeyp
     (tmp_path / "a").touch()
     ds = warmset.load(tmp_path, reader=lambda path: {"n": [7]}, version=1, processes=True)
     assert ds["n"].tolist() == [7]
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet", "arrow", "jsonl", "array_record"])
+@pytest.mark.parametrize(("option", "value"), [("dtype", "uint8"), ("classes", ["a"])])
+def test_tables_refuse_the_options_of_other_formats(tmp_path, format, option, value):
+    (tmp_path / "a.csv").write_text("x,y\n1,2\n")
+    with pytest.raises(warmset.UsageError, match=f'{option}= does not apply to .* "{format}"'):
+        warmset.load(tmp_path / "a.csv", format=format, **{option: value})
+
+
+def test_csv_settings_are_refused_where_nothing_is_csv(shards):
+    with pytest.raises(warmset.UsageError, match='csv= does not apply to the format "npy"'):
+        warmset.load(shards, format="npy", csv={"delimiter": ";"})
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("dtype", "uint8"), ("classes", ["a"]), ("format", "npy"), ("csv", {"delimiter": ";"})],
+)
+def test_a_reader_refuses_the_options_of_formats(shards, option, value):
+    with pytest.raises(warmset.UsageError, match=f"{option}= does not apply to reader="):
+        warmset.load(shards, reader=ids, version=1, **{option: value})

@@ -290,3 +290,29 @@ def test_leftover_copies_in_a_bucket_add_no_rows_unless_they_are_asked_for(bucke
         bucket.put(f"set/{name}", npz([number]))
     for pattern, ids in {"": [0], "*": [0], "0.npz*": [0], "0.npz~": [1], "*.bak": [2]}.items():
         assert warmset.load(f"gs://data/set/{pattern}")["id"].tolist() == ids, pattern
+
+
+@pytest.mark.parametrize("options", [{}, {"format": "folder"}, {"classes": ["cat", "dog"]}])
+def test_a_folder_of_images_refuses_split_as_it_does_on_disk(bucket, tmp_path, options):
+    for key in ("train/cat/1.jpg", "train/dog/2.jpg", "test/cat/3.jpg"):
+        bucket.put(f"photos/{key}", key.encode())
+        (tmp_path / key).parent.mkdir(parents=True)
+        (tmp_path / key).write_text(key)
+    for folder in (tmp_path, "gs://data/photos"):
+        with pytest.raises(warmset.UsageError, match=r'split= .* "folder". Name that split'):
+            warmset.load(folder, split="train", **options)
+    assert lists(warmset.load("gs://data/photos/train", **options))["label"] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"format": "npz", "dtype": "uint8"},
+        {"format": "npz", "classes": ["a"]},
+        {"classes": ["a"], "dtype": "uint8"},
+    ],
+)
+def test_objects_refuse_the_options_of_other_formats(bucket, options):
+    bucket.put("set/a/0.npz", npz([1]))
+    with pytest.raises(warmset.UsageError, match="does not apply"):
+        warmset.load("gs://data/set", **options)

@@ -81,8 +81,12 @@ def load(
     for option, value in (("decode", decode), ("csv", csv), ("storage_options", storage_options)):
         if not isinstance(value, Mapping | None):
             raise UsageError(f"{option}= must be a dict, not {value!r}.")
-    if csv and format is None and labels is None:
+    own_csv = (csv or None) if labels is None else None  # or else it may be for the labels alone
+    if reader is not None:
+        options.check_unused("reader=", format=format, dtype=dtype, classes=classes, csv=own_csv)
+    elif own_csv and format is None:
         format = "csv"  # whatever the suffix
+    options.check_format_takes(format, dtype=dtype, classes=classes, csv=own_csv)
     own_features, label_features = options.features_of(features), None
     if labels is not None:
         own_features, label_features = options.without_labels(own_features)

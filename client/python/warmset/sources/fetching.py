@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import IO, Any
 
-from .._errors import DataError
+from .._errors import DataError, UsageError
 from .feed import Feed, Job, Slot
 from .files import File, data_files
 from .producing import shards_of
@@ -29,12 +29,18 @@ def options_for_server(source: Source) -> dict[str, Any]:
     everything = source.files()
     files = data_files(everything, source.format)
     note = next((file for file in everything if file.root and file.name == "features.json"), None)
-    if note and source.format in (None, "tfds") and files[0].suffix == "tfrecord":
+    may_be_tfds = source.format in (None, "tfds") and not source.classes
+    if note and may_be_tfds and files[0].suffix == "tfrecord":
         return {"format": "tfds", "tfds_features": _read_json(note)}
     media = sum(file.named_format in ("image", "media") for file in files)
     if source.format == "folder" or (
         not source.format and (source.classes or 2 * media > len(files))
     ):
+        if source.split is not None:
+            raise UsageError(
+                'split= does not apply to the format "folder". Name that split\'s subfolder, or a '
+                "pattern for its files."
+            )
         folders = [(file.root or file.path.rpartition("/")[0]).split("/") for file in files]
         root = _shared_folder(min(folders), max(folders))
         classes = source.classes or sorted({_class_of(file, root) for file in files} - {""})

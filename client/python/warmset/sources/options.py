@@ -17,6 +17,7 @@ LABELS = "labels."  # sets a column of `labels=` apart from the source's own
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _KINDS = ("fixed", "ragged")
+_FORMAT_OF_OPTION = {"dtype": "flat", "classes": "folder", "csv": "csv"}
 
 
 class Feature(TypedDict, total=False):
@@ -79,6 +80,23 @@ def text_of(option: str, value: object) -> str | None:
     if value is None or (isinstance(value, str) and value and "\0" not in value):
         return value
     raise UsageError(f"{option}= must be a string that is not empty, not {value!r}.")
+
+
+def check_format_takes(format: str | None, **given: object) -> None:
+    """Where no format is named or implied, the server judges by the files."""
+    if format is None and given["classes"] is not None:
+        format = "folder"
+    if format is not None:
+        others = {name: value for name, value in given.items() if _FORMAT_OF_OPTION[name] != format}
+        check_unused(f'the format "{format}"', **others)
+
+
+def check_unused(subject: str, **given: object) -> None:
+    """An option that had no effect would give other rows than were asked for."""
+    for name, value in given.items():
+        if value is not None:
+            advice = "Describe columns with features=" if name == "dtype" else "Leave it out"
+            raise UsageError(f"{name}= does not apply to {subject}. {advice}.")
 
 
 def json_of(option: str, value: object) -> Any:
