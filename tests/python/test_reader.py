@@ -350,3 +350,53 @@ def test_csv_settings_are_refused_where_nothing_is_csv(shards):
 def test_a_reader_refuses_the_options_of_formats(shards, option, value):
     with pytest.raises(warmset.UsageError, match=f"{option}= does not apply to reader="):
         warmset.load(shards, reader=ids, version=1, **{option: value})
+
+
+STAGED = {
+    "numbers": ([1, 2], [None, 4]),
+    "text": (["a", ""], ["b", None]),
+    "items": ([[1], [2, 3]], [[None, 4], []]),
+    "lists": ([[1], [2, 3]], [None, [4]]),
+    "lists of one length": ([[1, 2], [3, 4]], [[5, None], [6, 7]]),
+    "lists of one length or null": ([[1, 2], [3, 4]], [None, [6, 7]]),
+    "lists of two lengths": ([[1, 2], [3, 4]], [[5], [6]]),
+    "inner lists": ([[[1], [2, 3]], []], [[None, [4]], None]),
+    "only null lists": ([[1], [2, 3]], [None, None]),
+    "lists of text": ([["a"], ["b", "c"]], [[None, "d"], None]),
+}
+
+
+@pytest.mark.parametrize("kind", STAGED)
+@pytest.mark.parametrize("options", [{}, {"on_error": "skip"}, {"columns": ["image", "n"]}])
+def test_stages_give_the_columns_of_a_plain_load(tmp_path, monkeypatch, kind, options):
+    monkeypatch.setattr("warmset.sources.staging._STAGE_BYTES", 1)
+    first, second = STAGED[kind]
+    table = pa.table({"image": [png(0)] * 6, "n": first + second + first})
+    for number in range(3):
+        pq.write_table(table.slice(2 * number, 2), tmp_path / f"{number}.parquet")
+    plain = warmset.load(tmp_path, **options)
+    ds = warmset.load(tmp_path, decode={"image": warmset.Image()}, **options)
+    for describe in (lists, types):
+        assert describe(ds) | {"image": None} == describe(plain) | {"image": None}
+    assert dict(ds.metadata) == dict(plain.metadata)
+
+
+def test_stages_keep_a_files_own_column_named_valid(tmp_path, monkeypatch):
+    monkeypatch.setattr("warmset.sources.staging._STAGE_BYTES", 1)
+    for number in range(2):
+        columns = {"image": [png(0)], "n": [7], "n.valid": [number == 0], "m": [1]}
+        pq.write_table(pa.table(columns | {"m.valid": [True]}), tmp_path / f"{number}.parquet")
+    ds = lists(warmset.load(tmp_path, decode={"image": warmset.Image()}))
+    assert (ds["n"], ds["n.valid"], ds["m.valid"]) == ([7, 7], [True, False], [True, True])
+
+
+def test_a_null_image_in_one_stage_is_masked_or_skipped(tmp_path, monkeypatch):
+    monkeypatch.setattr("warmset.sources.staging._STAGE_BYTES", 1)
+    for number, images in enumerate([[png(1)], [png(2), None]]):
+        pq.write_table(pa.table({"image": images}), tmp_path / f"{number}.parquet")
+    decode = {"image": warmset.Image(2)}
+    masked = warmset.load(tmp_path, decode=decode, on_error="mask")
+    assert masked["image.valid"].tolist() == [True, True, False]
+    with pytest.warns(warmset.Warning, match=r"1\.parquet"):
+        ds = warmset.load(tmp_path, decode=decode, on_error="skip")
+    assert (list(ds.columns), len(ds)) == (["image"], 1)

@@ -67,6 +67,10 @@ def load_shards(feed: Feed, source: Source) -> None:
         from .fetching import load_objects
 
         load_objects(feed, source, files)
+    if source.temporary:
+        from .staging import note_inferences
+
+        note_inferences(feed)
 
 
 def _python_format(source: Source, files: list[File]) -> str | None:

@@ -119,6 +119,7 @@ class Source:
             "on_error": "skip" if self.on_error == "skip" else None,
             "masks": self.on_error == "mask" or None,
             "only": self.only and [encode_path(path) for path in self.only],
+            "stage": self.temporary or None,  # its metadata is not for users
             "group_by": self.group_by,
             "csv": self.csv,
             "decode": {name: repr(decoder) for name, decoder in self.decode.items()} or None,

@@ -1,6 +1,8 @@
 """`decode=`, and `group_by=` on the server's formats: rows pass through a temporary dataset.
 
 It holds a few shards at a time, so the whole source is never in memory beside the result.
+A stage has too few rows to say which columns have nulls or which lists have one length, so what it
+settled of that is undone, and the whole load settles it again.
 """
 
 from __future__ import annotations
@@ -13,14 +15,16 @@ from .._channel import decode_path
 from .._dataset import Dataset
 from .._errors import DataError
 from . import values
+from .amending import valid_name
 from .feed import Feed, Job, Slot
 from .files import File
-from .flat import Chunk, count_rows, cut
+from .flat import INFER, Chunk, count_rows, cut
 from .shaping import Shaping
 from .source import Source
 
 _STAGE_BYTES = 128 << 20
 _MAX_STAGES = 32  # each lists the source again
+_INFERRED = "inferred"  # a key of a stage's metadata
 
 
 def load_staged(feed: Feed, source: Source, files: list[File]) -> None:
@@ -40,8 +44,34 @@ def load_staged(feed: Feed, source: Source, files: list[File]) -> None:
         with replace(stage, only=[file.path for file in some]).load() as dataset:
             feed.format = dataset.manifest.get("format")
             feed.metadata.update(dataset.metadata)
+            feed.metadata.pop(_INFERRED, None)
             feed.run_all(_jobs(dataset, source, shaping), 1)
         feed.advance(sum(file.size for file in some))
+
+
+def note_inferences(feed: Feed) -> None:
+    """For the feed of a stage. Names cannot tell, as a file may have a `NAME.valid` of its own."""
+    shards = feed.written.values()
+    masks = {key for shard in shards for nulls in shard.nulls for key in nulls.bits}
+    depths = sorted({item for shard in shards for item in shard.depths.items()})
+    feed.metadata[_INFERRED] = {"masks": sorted(masks), "depths": dict(depths)}
+
+
+def _unsettled(chunk: Chunk, stage: Dataset, source: Source) -> Chunk:
+    """Gives the stage's columns the levels of lists and the null masks that they were fed with."""
+    inferred = stage.metadata.get(_INFERRED, {})
+    for name, depth in inferred.get("depths", {}).items():
+        if name in chunk and name not in source.decode:
+            chunk[name] = replace(chunk[name].unfolded(depth), flags=INFER)
+    for name, level in inferred.get("masks", ()):
+        if name in source.decode:
+            # A null cannot be decoded, so only "mask" lets one through, with flags of its own.
+            if source.on_error != "mask":
+                chunk.pop(valid_name(name, level), None)
+        elif name in chunk:
+            mask = chunk.pop(valid_name(name, level)).values.reshape(-1)
+            chunk[name] = replace(chunk[name], valid={**chunk[name].valid, level: mask})
+    return chunk
 
 
 def _stages(files: list[File]) -> Iterator[list[File]]:
@@ -68,9 +98,8 @@ def _jobs(dataset: Dataset, source: Source, shaping: Shaping) -> Iterator[Job]:
             chunks = _decoded(dataset.select(shards=[index]), source)
         else:
             span = shard.first_row, shard.first_row + shard.rows
-            chunks = iter(
-                [{name: values.from_stored(dataset[name], *span) for name in dataset.columns}]
-            )
+            chunk = {name: values.from_stored(dataset[name], *span) for name in dataset.columns}
+            chunks = iter([_unsettled(chunk, dataset, source)])
         yield Job(shard.path, functools.partial(Slot.write, chunks=shaping.apply(chunks)))
     for skipped in dataset.manifest.get("skipped", ()):
         yield Job(decode_path(skipped["path"]), functools.partial(_fail, skipped["reason"]))
@@ -85,7 +114,7 @@ def _decoded(dataset: Dataset, source: Source) -> Iterator[Chunk]:
 
     on_error = "mask" if source.on_error == "mask" else "raise"
     for batch in decode_columns(dataset, source.decode, on_error):
-        yield values.chunk_of(batch, None)
+        yield _unsettled(values.chunk_of(batch, None), dataset, source)
 
 
 class _Rows:

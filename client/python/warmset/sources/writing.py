@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._errors import SchemaError
-from .flat import UNTYPED, Array, Chunk, Flat, count_rows, like
+from .flat import INFER, UNTYPED, Array, Chunk, Flat, count_rows, like
 from .pipe import Pipe
 
 
@@ -27,6 +27,7 @@ class Nulls:
 class Written:
     rows: int = 0
     nulls: list[Nulls] = field(default_factory=list)
+    depths: dict[str, int] = field(default_factory=dict)  # of lists that the server may make fixed
 
 
 def write_shard(pipe: Pipe, chunks: Iterable[Chunk]) -> Written:
@@ -53,6 +54,7 @@ def write_shard(pipe: Pipe, chunks: Iterable[Chunk]) -> Written:
     if schema and not models:
         pipe.write_chunk(schema, 0)  # a dataset with no rows still has columns
     pipe.end_chunks()
+    written.depths = {name: model.depth for name, model in models.items() if model.flags & INFER}
     return written
 
 
