@@ -9,8 +9,21 @@ struct agreement {
     struct ws_array_schema *schema;
     const char *model_path; /* of the shard that the others must match */
     json_t *index;          /* of each column, by name */
+    bool has_plain_file;    /* the model or the shard at hand is one, so columns= cannot help */
     struct ws_error *err;
 };
+
+#define JOIN_ADVICE                                                                                \
+    "Several files are more rows. If these are columns, load each and join them with assign, as "  \
+    "in warmset.load(\"x.npy\").assign(y=warmset.load(\"y.npy\")[\"data\"])."
+
+/* An .npy file with no fields. */
+static bool is_plain_file(const struct ws_arrays *arrays)
+{
+    const struct ws_array *array = arrays->items;
+    return arrays->count == 1 && !array->member && array->field_count == 1 &&
+           strcmp(array->fields[0].name, "data") == 0;
+}
 
 static int start(struct agreement *agreement, const struct ws_arrays *model)
 {
@@ -51,6 +64,10 @@ static bool widen(struct ws_type *column, const struct ws_type *found)
 static int lacking(const struct agreement *agreement, const char *name, const char *here,
                    const char *there)
 {
+    if (agreement->has_plain_file)
+        return ws_fail(agreement->err, WS_SCHEMA,
+                       "it has %s column \"%s\", but %s %s. " JOIN_ADVICE, here, name,
+                       agreement->model_path, there);
     return ws_fail(agreement->err, WS_SCHEMA,
                    "it has %s column \"%s\", but %s %s. Write the shards with the same arrays, or "
                    "choose those that all have with columns=.",
@@ -74,6 +91,12 @@ static int match_field(const struct agreement *agreement, uint64_t shard, bool h
         return 0;
     char found[WS_TYPE_TEXT_BYTES];
     char expected[WS_TYPE_TEXT_BYTES];
+    if (agreement->has_plain_file)
+        return ws_fail(agreement->err, WS_SCHEMA,
+                       "its rows are %s, but %s has %s. " JOIN_ADVICE
+                       " If they are shards, write them with one dtype and row shape.",
+                       ws_type_describe(&field->type, found), agreement->model_path,
+                       ws_type_describe(&column->type, expected));
     return ws_fail(agreement->err, WS_SCHEMA,
                    "rows of \"%s\" are %s, but %s has %s. Write the shards with one dtype and row "
                    "shape, or leave \"%s\" out with columns=.",
@@ -110,6 +133,7 @@ int ws_array_schema_agree(const struct ws_run *run, struct ws_arrays *shards, ui
         .schema = out, .model_path = ws_run_file(run, model)->path, .err = err};
     int rc = start(&agreement, &shards[model]);
     for (uint64_t i = 0; !rc && i < shard_count; i++) {
+        agreement.has_plain_file = is_plain_file(&shards[model]) || is_plain_file(&shards[i]);
         if (match_shard(&agreement, i, &shards[i])) {
             rc = ws_fail_at(err, "%s", ws_run_file(run, i)->path);
             out->at_odds[0] = ws_min(model, i);

@@ -118,12 +118,16 @@ static int join_outline(struct ws_table *table, struct ws_table_column *column,
     if (rc == WS_SCHEMA) {
         char here[WS_TYPE_TEXT_BYTES], there[WS_TYPE_TEXT_BYTES];
         ws_type_describe(&ours, there);
-        return ws_fail(err, WS_SCHEMA,
-                       "column \"%.200s\": rows are %s, but %.500s has %s. Nothing was loaded. "
-                       "Write this shard again as %s, or leave \"%.200s\" out of the columns you "
-                       "load.",
-                       column->name, ws_type_describe(&theirs, here),
-                       path_at(table, column->origin), there, there, column->name);
+        ws_error_set(err, WS_SCHEMA,
+                     "column \"%.200s\": rows are %s, but %.500s has %s. Nothing was loaded. "
+                     "Write this shard again as %s, or ",
+                     column->name, ws_type_describe(&theirs, here), path_at(table, column->origin),
+                     there, there);
+        if (column_count(table) == 1 && strcmp(column->name, "data") == 0)
+            ws_error_append(err, "if the files are columns, load each and join them with assign.");
+        else
+            ws_error_append(err, "leave \"%.200s\" out of the columns you load.", column->name);
+        return ws_error_code(err);
     }
     if (was_untyped && !(column->outline.flags & WS_COLUMN_UNTYPED))
         column->origin = table->strings.used;

@@ -354,3 +354,13 @@ def test_features_reshape_rows_and_restore_bfloat16_but_never_convert(tmp_path):
     assert (got.dtype, got.shape, got.tobytes()) == (x.dtype, (2, 3, 2), x.tobytes())
     with pytest.raises(warmset.SchemaError, match='"y" are int64'):
         warmset.load(tmp_path / "a.npz", features={"y": "float64"})
+
+
+@pytest.mark.parametrize("y", [np.zeros(3, "i8"), np.zeros(3, [("a", "i8")])])
+@pytest.mark.parametrize("names", ["xy", "yx"])
+def test_arrays_that_are_columns_are_pointed_to_assign(tmp_path, y, names):
+    np.save(tmp_path / "x.npy", np.zeros((3, 2), "f4"))
+    np.save(tmp_path / "y.npy", y)
+    with pytest.raises(warmset.SchemaError, match=r"load each.*assign") as caught:
+        warmset.load([tmp_path / f"{name}.npy" for name in names])
+    assert "columns=" not in str(caught.value)

@@ -316,3 +316,10 @@ def test_objects_refuse_the_options_of_other_formats(bucket, options):
     bucket.put("set/a/0.npz", npz([1]))
     with pytest.raises(warmset.UsageError, match="does not apply"):
         warmset.load("gs://data/set", **options)
+
+
+def test_arrays_in_a_bucket_that_are_columns_are_pointed_to_assign(bucket):
+    bucket.put("set/x.npy", written(np.save, np.zeros((3, 2))))
+    bucket.put("set/y.npy", written(np.save, np.arange(3)))
+    with pytest.raises(warmset.SchemaError, match="load each and join them with assign"):
+        warmset.load("gs://data/set")
