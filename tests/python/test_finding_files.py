@@ -190,3 +190,21 @@ def test_a_pattern_may_ask_for_leftovers_and_data_may_look_like_one(make, find):
     make(*data, "0.npy.bak", "0.npy.orig", "0.npy~")
     assert sorted(find("")) == sorted(data)
     assert find("*.npy.bak", "*.orig", "*~") == ["0.npy.bak", "0.npy.orig", "0.npy~"]
+
+
+def test_a_line_break_in_a_path_is_escaped_in_errors_and_warnings(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,2\n")
+    np.save(tmp_path / "a.npy", [1])
+    for suffix, data in (("csv", b"x,y\n1\n"), ("npy", b"\x93NUMPY")):
+        paths = [tmp_path / f"a.{suffix}", tmp_path / f"b\n\r\x1b.{suffix}"]
+        shown = rf"b\n\r\x1b.{suffix}"
+        with pytest.raises(warmset.PathError) as missing:
+            warmset.load(paths)
+        paths[1].write_bytes(data)
+        with pytest.raises(warmset.DataError) as damaged:
+            warmset.load(paths)
+        with pytest.warns(warmset.Warning) as warned:
+            warmset.load(paths, on_error="skip")
+        _, skipped = str(warned[0].message).split("\n")
+        for message in (str(missing.value), str(damaged.value), skipped):
+            assert message.isprintable() and message.count(shown) == 1, message

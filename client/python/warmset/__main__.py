@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flags = _parser().parse_intermixed_args(words[1:])
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_: _say(*f"warning: {message}".split("\n"))
             return _load(flags)
     except Error as error:
         _say(str(error))
@@ -40,8 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
 
 
-def _say(message: str) -> None:
-    print(f"warmset: {printable(message)}", file=sys.stderr)
+def _say(*lines: str) -> None:
+    print("warmset:", "\n".join(map(printable, lines)), file=sys.stderr)
 
 
 def _run_command(words: list[str]) -> int:
@@ -119,7 +119,7 @@ def _load(flags: argparse.Namespace) -> int:
     else:
         how = "already warm" if warm else f"loaded in {time.monotonic() - started:.1f} s"
         rows = f"{found['rows']:,} row{'s' * (found['rows'] != 1)}"
-        name = printable(found["name"]).replace("\n", "\\n")
+        name = printable(found["name"])
         print(f"{name}: {rows}, {_service.format_size(found['bytes'])}, {how}")
     return 0
 

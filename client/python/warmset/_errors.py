@@ -6,11 +6,11 @@ import importlib
 import re
 from types import ModuleType
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Escapes what a terminal would act on. Line breaks stay."""
+    """Escapes what a terminal would act on, line breaks included."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -44,7 +44,7 @@ def _print(finding: Finding) -> None:
     head = f"{finding.status:<8} {finding.topic:<11} "
     margin = " " * len(head)
     for indent, text in ((head, finding.summary), (margin, finding.remedy)):
-        safe = printable(text).replace("\n", "\\n")
+        safe = printable(text)
         # A command stays on one line, so that it can be copied.
         if safe.startswith(("Run: ", "Connect with: ")):
             print(indent + safe)

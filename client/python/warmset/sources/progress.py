@@ -20,7 +20,7 @@ class Progress:
     """`show=None` draws only in a terminal or a notebook."""
 
     def __init__(self, title: str, show: bool | None) -> None:
-        self._title = printable(title).replace("\n", " ")[-40:]
+        self._title = printable(title)[-40:]
         self._show = _someone_watches() if show is None else show
         self._from = time.monotonic() + (0 if show else _QUIET_SECONDS)
         self._bar: Any = None

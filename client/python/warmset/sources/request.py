@@ -100,17 +100,17 @@ def _is_other_code(stored: str | None, given: str | None) -> bool:
 def warn_of_skips(skipped: list[dict[str, str]]) -> None:
     lines = [f"Left out {len(skipped)} shard(s) that could not be read:"]
     for shard in skipped[:_SKIPS_SHOWN]:
-        path, reason = decode_path(shard["path"]), shard["reason"]
+        path, reason = printable(decode_path(shard["path"])), printable(shard["reason"])
         lines.append(f"  {reason}" if reason.startswith(path) else f"  {path}: {reason}")
     if len(skipped) > _SKIPS_SHOWN:
         lines.append("  ... `warmset info` lists them all.")
-    warn("\n".join(lines))
+    warn(*lines)
 
 
-def warn(message: str) -> None:
+def warn(*lines: str) -> None:
     """Warns at the user's own line."""
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), Warning, stacklevel=level)
+    warnings.warn("\n".join(map(printable, lines)), Warning, stacklevel=level)
