@@ -116,3 +116,16 @@ def test_scripts_in_the_current_folder_are_not_imported(run, tmp_path):
     for name in ("argparse", "tokenize", "warmset"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('imported')")
     assert "3 rows" in run(NATIVE, "load a.csv").stdout
+
+
+def test_a_detached_load_that_python_feeds_is_cancelled_by_kill_and_not_by_drop(run, tmp_path):
+    hasty = "import sys, warmset.__main__ as m; m._STAY_SECONDS = 0; sys.exit(m.main())"
+    with scene.stalled(tmp_path / "a.csv") as held:
+        line = "load a.csv --format csv --name late --detach --json"
+        pid = json.loads(run([sys.executable, "-c", hasty], line).stdout)["pid"]
+        scene.await_opener(held)
+        run(NATIVE, "drop late")
+        assert scene.waiters() == [1]
+        os.kill(pid, signal.SIGTERM)
+        server.wait_until(lambda: not scene.waiters())
+    assert not warmset.datasets()
