@@ -178,7 +178,7 @@ static int build(struct ws_job *job, struct ws_error *err)
     let_the_clock_tick(job);
     int rc = job->run.format ? read_files(job, err) : read_fed(job, err);
     if (!rc)
-        rc = ws_table_settle(job->run.table, NULL, err);
+        rc = ws_table_settle(job->run.table, err);
     if (!rc && job->run.amended)
         rc = ws_feed_amend(job->feed, err);
     return rc ? rc : check_unchanged(job, err);

@@ -18,14 +18,12 @@ int ws_table_find_column(struct ws_table *table, const char *name, struct ws_tab
                          struct ws_error *err)
 {
     const json_t *position = json_object_get(table->column_index, name);
-    struct ws_table_column *column =
-        position ? all_columns(table)[json_integer_value(position)] : NULL;
-    if (column && !column->omitted) {
-        *out = column;
+    if (position) {
+        *out = all_columns(table)[json_integer_value(position)];
         return 0;
     }
     size_t name_bytes = strlen(name) + 1, count = column_count(table);
-    column = calloc(1, sizeof *column + name_bytes);
+    struct ws_table_column *column = calloc(1, sizeof *column + name_bytes);
     if (!column)
         return ws_fail_memory(err);
     memcpy(column->name, name, name_bytes);
@@ -228,7 +226,7 @@ static int place_column(struct ws_table *table, struct ws_table_column *column,
 static void cut_column(struct ws_memory *memory, struct ws_table_column *column)
 {
     struct ws_values *values = &column->span.values;
-    if (!column->listed || column->omitted) {
+    if (!column->listed) {
         ws_values_free(memory, values);
         values->bytes = 0;
     }
@@ -246,7 +244,7 @@ int ws_table_place(struct ws_table *table, struct ws_error *err)
     if (!rc)
         ws_regions_drop_growing(&table->memory);
     for (struct ws_table_column *it = table->first_listed; it && !rc; it = it->next_listed)
-        if (!it->omitted && !it->placed)
+        if (!it->placed)
             rc = place_column(table, it, err);
     return rc ? rc : ws_crew_wait(table->memory.crew, err);
 }

@@ -20,7 +20,6 @@ struct ws_table_column {
     struct ws_outline outline;
     struct ws_span span;
     bool listed; /* false while only a piece that may yet be discarded has written to it */
-    bool omitted;
     bool laid_out;
     bool placed;
     uint64_t origin; /* the path, in the strings, of the shard that gave it its type */

@@ -43,8 +43,6 @@ static int add_columns(struct ws_table *table, struct ws_scratch *tables, struct
 {
     int rc = 0;
     for (const struct ws_table_column *it = table->first_listed; it && !rc; it = it->next_listed) {
-        if (it->omitted)
-            continue;
         struct ws_layout_column entry = describe(it, tables[STRINGS].used);
         rc = ws_scratch_append(&table->memory, &tables[COLUMNS], &entry, sizeof entry, err);
         if (!rc)

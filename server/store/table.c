@@ -133,19 +133,7 @@ int ws_span_written(struct ws_span *span, uint64_t offset, uint64_t bytes, uint3
     return 0;
 }
 
-/* A column that the user named exactly stays. */
-static void mark_omitted(struct ws_table *table, const json_t *omit)
-{
-    struct ws_table_column **columns = (struct ws_table_column **)table->columns.data;
-    for (size_t i = 0; i < json_array_size(omit); i++) {
-        const char *name = json_string_value(json_array_get(omit, i));
-        const json_t *position = name ? json_object_get(table->column_index, name) : NULL;
-        if (position && !json_object_get(table->wishes->index, name))
-            columns[json_integer_value(position)]->omitted = true;
-    }
-}
-
-int ws_table_settle(struct ws_table *table, const json_t *omit, struct ws_error *err)
+int ws_table_settle(struct ws_table *table, struct ws_error *err)
 {
     int rc = ws_crew_check(table->memory.crew, err);
     if (rc)
@@ -157,7 +145,6 @@ int ws_table_settle(struct ws_table *table, const json_t *omit, struct ws_error 
         rc = ws_table_join(table, table->first_empty, err);
     if (rc)
         return rc;
-    mark_omitted(table, omit);
     rc = ws_table_place(table, err);
     table->settled = !rc;
     return rc;

@@ -69,9 +69,8 @@ WS_MUST_CHECK int ws_span_written(struct ws_span *span, uint64_t offset, uint64_
 
 /* ---- Finishing, on one thread, once all rows are in. ---- */
 
-/* Agrees on one schema, leaves out the columns named in `omit` (an array, or NULL), and places all
- * that is left. */
-WS_MUST_CHECK int ws_table_settle(struct ws_table *table, const json_t *omit, struct ws_error *err);
+/* Agrees on one schema, and places the columns. */
+WS_MUST_CHECK int ws_table_settle(struct ws_table *table, struct ws_error *err);
 
 /* A read-only descriptor of the settled table, with a valid header but no seals. */
 WS_MUST_CHECK int ws_table_draft(struct ws_table *table, int *fd, struct ws_error *err);

@@ -83,7 +83,7 @@ static int seal(struct ws_table *table, uint64_t *held_bytes, uint64_t *digest,
 {
     int fd;
     json_t *manifest = json_object();
-    int rc = ws_table_settle(table, NULL, err);
+    int rc = ws_table_settle(table, err);
     if (!rc)
         rc = ws_table_seal(table, manifest, &fd, held_bytes, err);
     json_decref(manifest);

@@ -102,7 +102,7 @@ int rig_seal(struct rig *rig)
 
 int rig_finish(struct rig *rig)
 {
-    int rc = ws_table_settle(rig->table, NULL, &rig->err);
+    int rc = ws_table_settle(rig->table, &rig->err);
     return rc ? rc : rig_seal(rig);
 }
 

@@ -268,7 +268,7 @@ static void test_spans_that_cannot_fit_are_refused_before_any_is_filled(void **s
     assert_ok(&rig, rig_open(&rig));
     assert_ok(&rig, ws_table_add_shard(rig.table, "shard", WS_MIB, &rig.err));
     assert_ok(&rig, ws_table_add_span(rig.table, "x", &type, &span, &rig.err));
-    assert_fails(&rig, ws_table_settle(rig.table, NULL, &rig.err), WS_SYSTEM, "not filled");
+    assert_fails(&rig, ws_table_settle(rig.table, &rig.err), WS_SYSTEM, "not filled");
     assert_fails(&rig, ws_table_add_span(rig.table, "y", &type, &span, &rig.err), WS_NO_MEMORY,
                  "over the budget");
     rig_close(&rig);

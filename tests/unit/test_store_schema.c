@@ -282,11 +282,9 @@ static void test_a_draft_can_be_amended_with_columns(void **state)
     struct rig *rig = *state;
     static const char *const wanted[] = {"x", "y"};
     reopen(rig, wanted, 2);
-    ADD(0, 1, COLUMN("x", "uint8", "a"), COLUMN("x.valid", "bool", "\1"));
-    ADD(1, 1, COLUMN("x", "uint8", "b"), COLUMN("x.valid", "bool", "\1"));
-    json_t *omit = json_pack("[ss]", "x.valid", "unknown");
-    assert_ok(rig, ws_table_settle(rig->table, omit, &rig->err));
-    json_decref(omit);
+    ADD(0, 1, COLUMN("x", "uint8", "a"));
+    ADD(1, 1, COLUMN("x", "uint8", "b"));
+    assert_ok(rig, ws_table_settle(rig->table, &rig->err));
     check_draft(rig, 1);
     assert_ok(rig, amend(rig, 2, FLAGGED(FEATURE, "y", "text[*]", "cde", "11/12")));
     assert_ok(rig, rig_seal(rig));
@@ -301,7 +299,7 @@ static void test_an_amendment_needs_every_row_and_new_names(void **state)
     for (unsigned rows = 1; rows <= 2; rows++) {
         reopen(rig, NULL, 0);
         ADD(0, 2, COLUMN("x", "uint8", "ab"));
-        assert_ok(rig, ws_table_settle(rig->table, NULL, &rig->err));
+        assert_ok(rig, ws_table_settle(rig->table, &rig->err));
         assert_fails(rig, amend(rig, rows, COLUMN("x", "uint8", rows == 1 ? "c" : "cd")), WS_SCHEMA,
                      "labels.csv", rows == 1 ? "the dataset has 2" : "two columns");
     }
