@@ -220,8 +220,8 @@ static int append_tidied(struct ws_files *typed, const char *text, struct ws_err
     return ws_files_append(typed, path, NULL, 0, err);
 }
 
-int ws_files_find_until(struct ws_files *files, const char *const *patterns, size_t count,
-                        const atomic_bool *stop, struct ws_error *err)
+int ws_files_find(struct ws_files *files, const char *const *patterns, size_t count,
+                  const atomic_bool *stop, struct ws_error *err)
 {
     /* Long lists name plain files, so each pattern is first tried as one. */
     struct ws_files typed = {0};
@@ -236,11 +236,4 @@ int ws_files_find_until(struct ws_files *files, const char *const *patterns, siz
                                                    : ws_files_push(files, typed.items[i], err);
     ws_files_clear(&typed);
     return rc ? rc : ws_files_examine(files, first, stop, err);
-}
-
-int ws_files_find(struct ws_files *files, const char *const *patterns, size_t count,
-                  struct ws_error *err)
-{
-    static const atomic_bool never;
-    return ws_files_find_until(files, patterns, count, &never, err);
 }

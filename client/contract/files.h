@@ -29,13 +29,10 @@ struct ws_files {
 /* Appends to `files`, which starts zeroed. Patterns are absolute and keep their order; the matches
  * of each are sorted naturally. Folders are walked, without hidden files, READMEs and markers. A
  * pattern that matches nothing is an error, and so is each alternative of braces that come before
- * any wildcard; those keep their order too. A path that exists is never read as a pattern. */
+ * any wildcard; those keep their order too. A path that exists is never read as a pattern. The
+ * search fails with WS_CANCELLED soon after another thread sets `*stop`. */
 WS_MUST_CHECK int ws_files_find(struct ws_files *files, const char *const *patterns, size_t count,
-                                struct ws_error *err);
-
-/* The same, but it fails with WS_CANCELLED soon after another thread sets `*stop`. */
-WS_MUST_CHECK int ws_files_find_until(struct ws_files *files, const char *const *patterns,
-                                      size_t count, const atomic_bool *stop, struct ws_error *err);
+                                const atomic_bool *stop, struct ws_error *err);
 
 /* Appends one file by its exact path. */
 WS_MUST_CHECK int ws_files_add(struct ws_files *files, const char *path, struct ws_error *err);

@@ -61,7 +61,7 @@ static int find_files(const json_t *request, const char *key, const atomic_bool 
                          patterns[i]);
     }
     if (!rc)
-        rc = ws_files_find_until(files, (const char *const *)patterns, count, stop, err);
+        rc = ws_files_find(files, (const char *const *)patterns, count, stop, err);
     for (size_t i = 0; i < count; i++)
         free(patterns[i]);
     free(patterns);

@@ -3,7 +3,9 @@
 import glob
 import os
 import random
+import signal
 import socket
+import threading
 
 import numpy as np
 import pytest
@@ -208,3 +210,19 @@ def test_a_line_break_in_a_path_is_escaped_in_errors_and_warnings(tmp_path):
         _, skipped = str(warned[0].message).split("\n")
         for message in (str(missing.value), str(damaged.value), skipped):
             assert message.isprintable() and message.count(shown) == 1, message
+
+
+def test_a_signal_ends_a_long_search(make, find):
+    def interrupt(*_):
+        raise InterruptedError
+
+    make(*(f"{number}/a" for number in range(1000)))
+    before = signal.signal(signal.SIGUSR1, interrupt)
+    timer = threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGUSR1])
+    try:
+        with pytest.raises(InterruptedError):
+            timer.start()
+            find(*["**/0/a"] * 100_000)  # many minutes of work
+    finally:
+        timer.join()
+        signal.signal(signal.SIGUSR1, before)

@@ -120,7 +120,8 @@ static void test_a_relative_pattern_is_refused(void **state)
     (void)state;
     struct ws_files files = {0};
     struct ws_error err;
-    assert_int_equal(ws_files_find(&files, (const char *[]){"*"}, 1, &err), WS_INVALID);
+    atomic_bool stop = false;
+    assert_int_equal(ws_files_find(&files, (const char *[]){"*"}, 1, &stop, &err), WS_INVALID);
 }
 
 static void test_a_search_can_be_stopped(void **state)
@@ -131,10 +132,10 @@ static void test_a_search_can_be_stopped(void **state)
         struct ws_files files = {0};
         struct ws_error err;
         atomic_bool stop = true;
-        assert_int_equal(ws_files_find_until(&files, patterns + i, 1, &stop, &err), WS_CANCELLED);
+        assert_int_equal(ws_files_find(&files, patterns + i, 1, &stop, &err), WS_CANCELLED);
         assert_int_equal(files.count, 0);
         stop = false;
-        assert_int_equal(ws_files_find_until(&files, patterns + i, 1, &stop, &err), 0);
+        assert_int_equal(ws_files_find(&files, patterns + i, 1, &stop, &err), 0);
         ws_files_clear(&files);
     }
 }

@@ -3,6 +3,23 @@
 
 #include "contract/files.h"
 
+#include <pthread.h>
+#include <time.h>
+
+enum {
+    SIGNAL_POLL_NS = 50000000,
+    SECOND_NS = 1000000000
+};
+
+struct search {
+    const char **patterns;
+    size_t count;
+    atomic_bool stop;
+    struct ws_files files;
+    struct ws_error err;
+    int rc;
+};
+
 static PyObject *to_list(const struct ws_files *files)
 {
     PyObject *list = PyList_New((Py_ssize_t)files->count);
@@ -19,37 +36,78 @@ static PyObject *to_list(const struct ws_files *files)
     return list;
 }
 
-/* Returns 0, or -1 with an exception set. */
-static int find_one(struct ws_files *files, PyObject *pattern)
+static void *run_search(void *context)
 {
-    PyObject *encoded;
-    if (!PyUnicode_FSConverter(pattern, &encoded))
-        return -1;
-    const char *text = PyBytes_AS_STRING(encoded);
-    struct ws_error err;
-    int rc;
-    Py_BEGIN_ALLOW_THREADS
-    rc = ws_files_find(files, &text, 1, &err);
-    Py_END_ALLOW_THREADS
-    Py_DECREF(encoded);
-    if (!rc)
-        return PyErr_CheckSignals();
-    ws_py_raise(&err);
-    return -1;
+    struct search *search = context;
+    search->rc =
+        ws_files_find(&search->files, search->patterns, search->count, &search->stop, &search->err);
+    return NULL;
 }
 
-static PyObject *find_files(PyObject *Py_UNUSED(module), PyObject *argument)
+static bool joins_soon(pthread_t thread)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += SIGNAL_POLL_NS;
+    until.tv_sec += until.tv_nsec / SECOND_NS;
+    until.tv_nsec %= SECOND_NS;
+    return pthread_timedjoin_np(thread, NULL, &until) == 0;
+}
+
+/* Searches on another thread, so that this one can run signal handlers. Returns 0, or -1 with an
+ * exception set. */
+static int await_search(struct search *search)
+{
+    PyThreadState *state = PyEval_SaveThread();
+    pthread_t thread;
+    bool done = pthread_create(&thread, NULL, run_search, search) != 0;
+    if (done)
+        run_search(search);
+    while (!done && !joins_soon(thread)) {
+        PyEval_RestoreThread(state);
+        search->stop = search->stop || PyErr_CheckSignals();
+        state = PyEval_SaveThread();
+    }
+    PyEval_RestoreThread(state);
+    if (search->rc && !search->stop)
+        ws_py_raise(&search->err);
+    return search->rc || search->stop ? -1 : 0;
+}
+
+/* A new tuple of bytes. */
+static PyObject *encode_all(PyObject *argument)
 {
     PyObject *patterns = PySequence_Tuple(argument);
-    if (!patterns)
+    PyObject *encoded = patterns ? PyTuple_New(PyTuple_GET_SIZE(patterns)) : NULL;
+    for (Py_ssize_t i = 0; encoded && i < PyTuple_GET_SIZE(patterns); i++) {
+        PyObject *item;
+        if (PyUnicode_FSConverter(PyTuple_GET_ITEM(patterns, i), &item))
+            PyTuple_SET_ITEM(encoded, i, item);
+        else
+            Py_CLEAR(encoded);
+    }
+    Py_XDECREF(patterns);
+    return encoded;
+}
+
+/* All patterns go into one search, which looks at a list of plain files in parallel. */
+static PyObject *find_files(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    PyObject *encoded = encode_all(argument);
+    if (!encoded)
         return NULL;
-    struct ws_files files = {0};
-    int rc = 0;
-    for (Py_ssize_t i = 0; !rc && i < PyTuple_GET_SIZE(patterns); i++)
-        rc = find_one(&files, PyTuple_GET_ITEM(patterns, i));
-    PyObject *list = rc ? NULL : to_list(&files);
-    ws_files_clear(&files);
-    Py_DECREF(patterns);
+    struct search search = {.count = (size_t)PyTuple_GET_SIZE(encoded)};
+    search.patterns = PyMem_New(const char *, search.count);
+    if (!search.patterns) {
+        Py_DECREF(encoded);
+        return PyErr_NoMemory();
+    }
+    for (size_t i = 0; i < search.count; i++)
+        search.patterns[i] = PyBytes_AS_STRING(PyTuple_GET_ITEM(encoded, i));
+    PyObject *list = await_search(&search) ? NULL : to_list(&search.files);
+    ws_files_clear(&search.files);
+    PyMem_Free((void *)search.patterns);
+    Py_DECREF(encoded);
     return list;
 }
 
