@@ -9,12 +9,13 @@ import pytest
 
 import warmset
 from support import server
-from support.loading import assert_same, listing, next_event, npy_bytes, start_load, used_bytes
+from support.loading import assert_same, npy_bytes
+from support.scene import ask, await_event, begin, used_bytes
 
 
 def produce(**keys):
-    channel = start_load([], name="fed", feed=True, **keys)
-    next_event(channel, "produce")
+    channel = begin(name="fed", feed=True, **keys)
+    await_event(channel, "produce")
     return channel
 
 
@@ -36,10 +37,8 @@ def send_pipe(channel, index, **keys):
 
 def commit(channel):
     channel.send({"op": "commit"})
-    _, fd = next_event(channel, "done")
-    ds = warmset.attach("fed")
-    os.close(fd)
-    return ds
+    await_event(channel, "done")
+    return warmset.attach("fed")
 
 
 def npz_bytes(save=np.savez, **arrays):
@@ -84,7 +83,7 @@ def test_pipes_may_be_filled_in_any_order():
         for n, pipe in reversed(list(enumerate(pipes))):
             with pipe:
                 pipe.write(gzip.compress(b"%d\n" % n) if n % 2 else b"%d\n" % n)
-            assert next_event(channel, "taken")[0]["index"] == n
+            assert await_event(channel, "taken")["index"] == n
         assert [row["text"] for row in commit(channel).rows()] == [str(n) for n in range(64)]
 
 
@@ -116,7 +115,7 @@ def test_a_bad_shard_fails_the_load_without_waiting_for_an_idle_pipe():
     with produce() as channel, send_pipe(channel, 0, format="text") as idle:
         send_memfd(channel, 1, b"<html>Denied</html>", path="gs://b/1.npz").close()
         with pytest.raises(warmset.DataError, match=r"gs://b/1\.npz: .*HTML page"):
-            next_event(channel, "done")
+            await_event(channel, "done")
         with pytest.raises(BrokenPipeError):
             idle.write(b"late\n")
     assert used_bytes() == 0
@@ -127,8 +126,8 @@ def test_a_producer_that_leaves_a_pipe_open_leaves_nothing_behind():
         pipe = send_pipe(channel, 0, format="text")
         pipe.write(b"line\n" * 100_000)
     with pipe:
-        server.wait_until(lambda: not listing()["loads"] and used_bytes() == 0)
-    assert not listing()["datasets"]
+        server.wait_until(lambda: not ask("list")["loads"] and used_bytes() == 0)
+    assert not ask("list")["datasets"]
 
 
 @pytest.mark.parametrize(
@@ -144,4 +143,4 @@ def test_a_message_out_of_turn_is_refused(message):
     with produce(options={"on_error": "skip"}) as channel:
         channel.send(message)
         with pytest.raises(warmset.UsageError):
-            next_event(channel, "done")
+            await_event(channel, "done")

@@ -15,7 +15,8 @@ from hypothesis.extra import numpy as hnp
 
 import warmset
 from support import corpus
-from support.loading import assert_same, flip, npy_bytes, used_bytes, write_shards
+from support.loading import assert_same, flip, npy_bytes
+from support.scene import used_bytes, write_parts
 
 
 def columns_of(name, array):
@@ -230,16 +231,16 @@ def test_members_without_common_rows_are_named(tmp_path):
     ("arrays", "message"),
     [
         (
-            {"x": np.zeros((1, 4))},
-            r"member x\.npy: .*float64\[4\], but .*part_0.npz has float32\[4\]",
+            {"x": np.zeros((1, 8))},
+            r"member x\.npy: .*float64\[8\], but .*part_0.npz has float32\[8\]",
         ),
         ({"x": np.zeros((1, 5), "f4")}, r"member x\.npy: .*float32\[5\], but"),
         ({}, r'it has no column "x", but .*part_0\.npz does'),
-        ({"x": np.zeros((1, 4), "f4"), "z": [1]}, r'.*it has a column "z", but .* does not'),
+        ({"x": np.zeros((1, 8), "f4"), "z": [1]}, r'.*it has a column "z", but .* does not'),
     ],
 )
 def test_shards_that_disagree_are_named_and_leave_nothing_behind(tmp_path, arrays, message):
-    paths = write_shards(tmp_path, 4)
+    paths = write_parts(tmp_path, 4)
     other = warmset.load(paths[0])
     before = used_bytes()
     np.savez(paths[2], id=[0], **arrays)
@@ -324,7 +325,7 @@ def test_no_single_flipped_bit_is_served(tmp_path, save):
 
 
 def test_a_damaged_dtype_is_called_damage_and_not_disagreement(tmp_path):
-    paths = write_shards(tmp_path, 2)
+    paths = write_parts(tmp_path, 2)
     paths[0].write_bytes(paths[0].read_bytes().replace(b"<i8", b"<m8"))
     with pytest.raises(warmset.DataError, match=r"part_0\.npz: member id\.npy: .*CRC-32"):
         warmset.load(paths)

@@ -13,18 +13,8 @@ import pytest
 
 import warmset
 from support import server
-from support.loading import (
-    assert_same,
-    evict,
-    flip,
-    flip_after,
-    listing,
-    next_event,
-    stalled,
-    start_load,
-    used_bytes,
-    write_shards,
-)
+from support.loading import assert_same, evict, flip, flip_after
+from support.scene import ask, await_event, begin, stalled, used_bytes, write_parts
 
 TEXT = {"format": "text"}
 
@@ -65,7 +55,7 @@ def test_both_readers_give_every_byte_at_any_size(reader, place, tmp_path):
 def test_the_page_cache_is_used_if_it_holds_a_file_and_is_never_filled(tmp_path, reader):
     if subprocess.check_output(["stat", "-fc%T", tmp_path]).strip() == b"tmpfs":
         pytest.skip("nothing can be evicted from a tmpfs")
-    (path,) = write_shards(tmp_path, 1, rows=300_000)
+    (path,) = write_parts(tmp_path, 1, rows=300_000)
     warm = warmset.load(path)
     if not warm.manifest["direct"] or not warm.manifest["cached_bytes"]:
         pytest.skip("this file system has no direct reads, or this kernel no cachestat")
@@ -80,7 +70,7 @@ def test_the_page_cache_is_used_if_it_holds_a_file_and_is_never_filled(tmp_path,
 def test_an_unknown_reader_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("WARMSET_IO", "mmap")
     with pytest.raises(warmset.Error, match="WARMSET_IO"):
-        warmset.load(write_shards(tmp_path, 1))
+        warmset.load(write_parts(tmp_path, 1))
 
 
 def test_gzip_and_zlib_are_known_by_content(tmp_path):
@@ -127,8 +117,8 @@ def test_trailers_are_checked(tmp_path, data, message):
 
 
 def test_the_first_bad_shard_is_the_one_reported(tmp_path, reader):
-    paths = write_shards(tmp_path, 40)
-    write_shards(tmp_path, 8, rows=100_000)  # slow to reach their checksums
+    paths = write_parts(tmp_path, 40)
+    write_parts(tmp_path, 8, rows=100_000)  # slow to reach their checksums
     for path in paths[7:]:
         flip_after(path, b"x.npy", 200)
     with pytest.raises(warmset.DataError, match=r"part_7\.npz: member x\.npy: .*CRC-32"):
@@ -137,7 +127,7 @@ def test_the_first_bad_shard_is_the_one_reported(tmp_path, reader):
 
 
 def test_skipping_leaves_out_whole_arrays_whether_the_header_or_the_data_is_bad(tmp_path):
-    paths = write_shards(tmp_path, 6)
+    paths = write_parts(tmp_path, 6)
     flip_after(paths[0], b"x.npy", 200)
     paths[2].write_bytes(paths[2].read_bytes()[:-30])
     paths[5].write_text("<html>Not found</html>")
@@ -194,12 +184,12 @@ def test_a_stalled_file_blocks_no_other_load_and_no_cancelling(tmp_path, reader,
     assert lines_of(warmset.load(paths[0])) == ["line 0"]
     descriptors = Path(f"/proc/{server.pid_of(socket_path)}/fd")
     with stalled(paths[1]):
-        with start_load(paths, options=TEXT) as channel:
-            next_event(channel, "progress")
+        with begin(*paths, options=TEXT) as channel:
+            await_event(channel, "progress")
             assert lines_of(warmset.load(paths[2])) == ["line 2"]
-            assert len(listing()["loads"]) == 1
-        kept = sum(dataset["bytes"] for dataset in listing()["datasets"])
-        server.wait_until(lambda: not listing()["loads"] and used_bytes() == kept, timeout=10)
+            assert len(ask("list")["loads"]) == 1
+        kept = sum(dataset["bytes"] for dataset in ask("list")["datasets"])
+        server.wait_until(lambda: not ask("list")["loads"] and used_bytes() == kept, timeout=10)
     server.wait_until(
         lambda: not any(os.path.realpath(fd).endswith(".txt") for fd in descriptors.iterdir())
     )
@@ -210,14 +200,14 @@ def test_a_stalled_file_blocks_no_other_load_and_no_cancelling(tmp_path, reader,
 def test_a_file_that_changes_during_a_load_fails_it(tmp_path, text, on_error):
     paths = write_texts(tmp_path, 3)
     with stalled(paths[1]):
-        channel = start_load(paths, options={**TEXT, "on_error": on_error})
-        next_event(channel, "progress")
+        channel = begin(*paths, options={**TEXT, "on_error": on_error})
+        await_event(channel, "progress")
         if text is None:
             paths[2].unlink()
         else:
             paths[2].write_text(text)
     with channel, pytest.raises(warmset.ChangedError, match=r"2\.txt"):
-        next_event(channel, "done")
+        await_event(channel, "done")
     assert used_bytes() == 0
 
 
@@ -252,7 +242,7 @@ def test_a_descriptors_path_is_not_taken_for_the_servers_own(folder):
 def test_default_names_are_readable_and_tell_requests_apart(tmp_path):
     folder = tmp_path / "ice cubé"
     folder.mkdir()
-    paths = write_shards(folder, 12)
+    paths = write_parts(folder, 12)
     stems = {
         "ice-cubé-part": [str(folder / "part_*.npz"), paths[1:], paths[10:]],
         "ice-cubé": [str(folder / "*1.npz"), folder],

@@ -20,12 +20,19 @@ MIB = 1 << 20
 STRANGER = 54321  # a user id that owns nothing
 
 
-def write_shards(folder, count=4, rows=50):
-    """Gives the glob. `id` counts from 0, and each value of `x` is its row's id."""
+def write_parts(folder, count, rows=50, stem="part_"):
+    """Gives the paths. `id` counts from 0, and each value of `x` is its row's id."""
     folder.mkdir(parents=True, exist_ok=True)
-    for index in range(count):
+    paths = [folder / f"{stem}{index}.npz" for index in range(count)]
+    for index, path in enumerate(paths):
         ids = np.arange(index * rows, (index + 1) * rows)
-        np.savez(folder / f"{index}.npz", id=ids, x=np.repeat(ids[:, None], 8, 1).astype("f4"))
+        np.savez(path, id=ids, x=np.repeat(ids[:, None], 8, 1).astype("f4"))
+    return paths
+
+
+def write_shards(folder, count=4, rows=50):
+    """Gives the glob of parts named `0.npz` and so on."""
+    write_parts(folder, count, rows, stem="")
     return str(folder / "*.npz")
 
 
@@ -50,10 +57,10 @@ def ask(op, **keys):
     return body
 
 
-def begin(paths=None, **keys):
+def begin(*paths, **keys):
     """A channel on which a load has been asked for."""
     channel = Channel.open()
-    channel.send({"op": "load", **({"paths": [paths]} if paths else {}), **keys})
+    channel.send({"op": "load", **({"paths": list(map(str, paths))} if paths else {}), **keys})
     return channel
 
 
@@ -65,6 +72,7 @@ def await_event(channel, event):
             os.close(message[1])
         if message[0]["event"] == event:
             return message[0]
+        assert message[0]["event"] != "done", f"the load ended with no {event} event"
 
 
 def names():

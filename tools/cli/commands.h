@@ -46,5 +46,9 @@ int run_change(const struct arguments *arguments, struct ws_error *err); /* drop
 int run_restart(const struct arguments *arguments, struct ws_error *err);
 int run_stop(const struct arguments *arguments, struct ws_error *err);
 
+/* Attaches to a warm dataset, which the caller closes. */
+struct ws_dataset;
+int attach_named(const char *name, struct ws_dataset **out, struct ws_error *err);
+
 /* Becomes Python running `module`, so it returns only a failure. `need` says what for. */
 int hand_to_python(const char *module, char *const *words, const char *need, struct ws_error *err);

@@ -132,14 +132,17 @@ static json_t *describe_column(const struct ws_column *column)
 }
 
 /* The columns are written only in the dataset itself. */
-static int add_schema(json_t *info, const char *name, struct ws_error *err)
+int attach_named(const char *name, struct ws_dataset **out, struct ws_error *err)
 {
     struct ws_message reply;
     int rc = ws_request_named(NULL, "attach", name, &reply, err);
-    if (rc)
-        return rc;
+    return rc ? rc : ws_request_open_dataset(&reply, out, err);
+}
+
+static int add_schema(json_t *info, const char *name, struct ws_error *err)
+{
     struct ws_dataset *dataset;
-    rc = ws_request_open_dataset(&reply, &dataset, err);
+    int rc = attach_named(name, &dataset, err);
     if (rc)
         return rc;
     json_t *schema = json_array();

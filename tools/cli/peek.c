@@ -106,12 +106,8 @@ int run_peek(const struct arguments *arguments, struct ws_error *err)
     if (parse_count("--start", arguments->flags[FLAG_START], &start, err) ||
         parse_count("--rows", arguments->flags[FLAG_ROWS], &count, err))
         return WRONG_USAGE;
-    struct ws_message reply;
-    int rc = ws_request_named(NULL, "attach", arguments->operands[0], &reply, err);
-    if (rc)
-        return rc;
     struct ws_dataset *dataset;
-    rc = ws_request_open_dataset(&reply, &dataset, err);
+    int rc = attach_named(arguments->operands[0], &dataset, err);
     if (rc)
         return rc;
     rc = print_rows(dataset, arguments, start, count, err);
