@@ -1,6 +1,7 @@
 """Gives every test a server of its own, on a temporary socket."""
 
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -21,6 +22,14 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.setdefault("KERAS_BACKEND", "jax")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=8")
+
+# A suite started in the background inherits "ignore", and would pass that on to its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on each test's name, but file contents may hold the time, as gzip's do."""
+    return argname if isinstance(val, bytes) else None
 
 
 @pytest.fixture(autouse=True)

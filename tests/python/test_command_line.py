@@ -229,7 +229,6 @@ def test_a_terminal_shows_progress_and_ctrl_c_ends_the_wait(socket_path):
             [PROGRAM, "load", "data"],
             stderr=terminal,
             env=environment(TERM="xterm"),
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         shown = b""
         while b"left" not in shown:
@@ -249,7 +248,6 @@ def test_ctrl_c_cancels_a_load_in_the_server():
             [PROGRAM, "load", "data/*.npz", "--format", "npz"],
             stderr=terminal,
             env=environment(TERM="xterm"),
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         assert select.select([screen], [], [], 30)[0]
         load.send_signal(signal.SIGINT)

@@ -103,7 +103,6 @@ def test_ctrl_c_ends_a_load_that_python_feeds(run, tmp_path):
         load = subprocess.Popen(
             [*PYTHON, "load", tmp_path / "a.csv", "--format", "csv"],
             stderr=subprocess.PIPE,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         scene.await_opener(held)
         load.send_signal(signal.SIGINT)

@@ -135,12 +135,8 @@ def test_a_failed_start_says_why(tmp_path, monkeypatch, script, message):
 
 def test_ctrl_c_ends_the_wait_for_a_start(tmp_path, monkeypatch):
     use_program("kill -INT $PPID; exec sleep 600", tmp_path, monkeypatch)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            start()
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        start()
 
 
 def test_an_unfit_socket_path_is_refused_and_left_alone(tmp_path, monkeypatch, socket_path):
