@@ -73,7 +73,12 @@ bool ws_heap_create(unsigned *index)
                                        .merge = merge};
     extent_hooks_t *hooks = &anonymous;
     size_t bytes = sizeof *index;
-    return mallctl("arenas.create", index, &bytes, (void *)&hooks, sizeof(extent_hooks_t *)) == 0;
+    if (mallctl("arenas.create", index, &bytes, (void *)&hooks, sizeof(extent_hooks_t *)))
+        return false;
+    /* Or jemalloc 5.3 purges every free run of 8 MiB at once, and the next shard faults it in. */
+    size_t never = SIZE_MAX;
+    ws_heap_control(*index, "oversize_threshold", &never, sizeof never);
+    return true;
 }
 
 void ws_heap_destroy(unsigned index)
@@ -88,4 +93,16 @@ bool ws_heap_control(unsigned index, const char *name, void *value, size_t bytes
     char key[64];
     snprintf(key, sizeof key, "arena.%u.%s", index, name);
     return mallctl(key, NULL, NULL, value, bytes) == 0;
+}
+
+size_t ws_heap_dirty_bytes(unsigned index)
+{
+    char key[64];
+    snprintf(key, sizeof key, "stats.arenas.%u.pdirty", index);
+    uint64_t refresh = 1;
+    size_t pages, page_bytes, size = sizeof pages;
+    if (mallctl("epoch", NULL, NULL, &refresh, sizeof refresh) ||
+        mallctl(key, &pages, &size, NULL, 0) || mallctl("arenas.page", &page_bytes, &size, NULL, 0))
+        return SIZE_MAX;
+    return pages * page_bytes;
 }

@@ -23,7 +23,7 @@ struct ws_memory {
     /* A private jemalloc arena for scratch. */
     bool has_heap;
     unsigned heap;
-    _Atomic uint64_t freed_bytes; /* since the heap was last purged */
+    _Atomic uint64_t freed_bytes; /* since the heap was last looked at */
     _Atomic uint64_t slack_bytes; /* the sum over all buffers */
 };
 

@@ -14,7 +14,7 @@
 #define MIN_MAPPED_BYTES (64 * WS_MIB)
 
 /* Recycled pages save faults, but nobody is charged for them. */
-#define MAX_FREED_BYTES (64 * WS_MIB)
+#define MAX_FREED_BYTES (80 * WS_MIB)
 #define MAX_SLACK_BYTES (48 * WS_MIB)
 
 static bool is_mapped(const struct ws_scratch *scratch)
@@ -33,12 +33,14 @@ static uint64_t allowance(const struct ws_memory *memory, uint64_t bytes)
     return bytes + memory->account.used_bytes / 128;
 }
 
-/* jemalloc would keep freed pages for ten seconds, while their bytes also lie in the memfd. */
+/* jemalloc would keep freed pages for ten seconds, while their bytes also lie in the memfd. Most
+ * are soon used again, but asking how many are not is too slow to do every time. */
 static void note_freed(struct ws_memory *memory, size_t bytes)
 {
     uint64_t limit = allowance(memory, MAX_FREED_BYTES);
-    if (atomic_fetch_add(&memory->freed_bytes, bytes) > limit &&
-        atomic_exchange(&memory->freed_bytes, 0) > limit)
+    if (atomic_fetch_add(&memory->freed_bytes, bytes) > limit / 4 &&
+        atomic_exchange(&memory->freed_bytes, 0) > limit / 4 &&
+        ws_heap_dirty_bytes(memory->heap) > limit)
         ws_heap_control(memory->heap, "purge", NULL, 0);
 }
 
