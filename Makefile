@@ -98,6 +98,7 @@ stress: ## the long and large tests
 
 bench: ## measure warmset beside its peers; QUICK=1 takes minutes, ONLY= names workloads
 	@$(SETUP) build python bench
+	@$(if $(QUICK),,$(SETUP) ffcv || echo 'FFCV did not build, so it is left out.')
 	@$(MAKE) $(AGAIN) all bench-loops
 	PYTHONPATH=$(OUT)/python:tools $(VENV_PYTHON) -m bench \
 		$(if $(QUICK),--quick) $(if $(ONLY),--only $(ONLY))

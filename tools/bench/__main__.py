@@ -7,7 +7,8 @@ import time
 from bench import chart
 from bench.harness import OUT, Report
 
-SECTIONS = ["loads", "slow_disk", "records", "batches", "loaders", "sequences", "sharing", "images"]
+SECTIONS = ["loads", "slow_disk", "records", "scaling", "batches", "loaders", "resuming"]
+SECTIONS += ["sequences", "sharing", "images"]
 
 
 def main():

@@ -1,16 +1,19 @@
 """The steady rate of shuffled batches, beside array indexing and a bare loop."""
 
 import ctypes
+import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import warmset
 from bench import icecube, memory
-from bench.harness import CORES, Contender, forever, loops, rate
+from bench.harness import CORES, Contender, forever, loops, rate, rate_alone, timed
 from bench.icecube import BATCH
 
 TAKE, SELECT = "np.take into a reused buffer", "torch.index_select into a reused buffer"
+TAKE_ALL = "np.take on a thread for each core"
 BARE, BARE_ONE = "limit: bare C gather", "limit: bare C gather, one thread"
 ONE, TWO = "warmset, one thread", "warmset, two threads"
 BARE_TWO = "limit: bare C gather, two threads"
@@ -20,12 +23,17 @@ def small_rows(gigabytes):
     return np.arange(int(gigabytes * 1e9) // 64 * 8, dtype=np.int64).reshape(-1, 8)
 
 
+def read_all(x):
+    """What any consumer must do at least, since a batch that is never read may stay in cache."""
+    return x.reshape(-1).view(np.uint64).max()
+
+
 def stream_rate(ds, size, seconds, **options):
-    return rate(iter(ds.batches(size, seed=0, epochs=None, **options)), size, seconds) / 1e6
+    return rate_alone(iter(ds.batches(size, seed=0, epochs=None, **options)), size, seconds) / 1e6
 
 
 def half_rate_consumer(ds, peak, seconds):
-    """The share of its time that a consumer waits, and the CPU used while it asks for nothing."""
+    """The shares of its time that a consumer waits and spends in `next`, and the idle CPU."""
     batches, period = ds.batches(BATCH, seed=0, epochs=None), 2 * BATCH / (peak * 1e6)
     stream = iter(batches)
     for _ in range(20):
@@ -34,15 +42,17 @@ def half_rate_consumer(ds, peak, seconds):
     # A step on an accelerator leaves the host's cores free, as a sleep does. Without this, the
     # kernel would make each sleep 50 microseconds longer.
     ctypes.CDLL(None).prctl(29, 1)
+    inside = 0
     for _ in range(int(seconds / period)):
-        next(stream)
+        inside += timed(stream.__next__)[0]
         time.sleep(period)
     after = batches.stats()
-    waited = (after.waited_seconds - before.waited_seconds) / (after.seconds - before.seconds)
+    whole = after.seconds - before.seconds
+    waited = after.waited_seconds - before.waited_seconds
     time.sleep(0.05)
     began = time.process_time()
     time.sleep(0.1)
-    return 100 * waited, 1000 * (time.process_time() - began)
+    return 100 * waited / whole, 100 * inside / whole, 1000 * (time.process_time() - began)
 
 
 def with_warmset(paths, facts, seconds):
@@ -51,9 +61,17 @@ def with_warmset(paths, facts, seconds):
     held = max(memory.private() for _ in stream) - before
     ids = [icecube.ids_of(batch["x"], batch["y"]) for batch in ds.batches(BATCH, seed=0)]
     assert np.array_equal(np.sort(np.concatenate(ids)), np.arange(facts["rows"]))
+    icecube.check_batches(
+        ((b["x"], b["y"]) for b in itertools.islice(ds.batches(32, seed=0), 99)), facts
+    )
+    cast = ds.batches(BATCH, seed=0, columns=["x", "_row"], cast={"x": "bfloat16"}).peek()
+    assert np.array_equal(cast["x"], ds["x"][cast["_row"]].astype(cast["x"].dtype))
     while True:
+        reading = (read_all(batch["x"]) for batch in ds.batches(BATCH, seed=0, epochs=None))
+        read = rate_alone(reading, BATCH, seconds) / 1e6
+        reading.close()
         peak = stream_rate(ds, BATCH, seconds)
-        waited, idle = half_rate_consumer(ds, peak, seconds)
+        waited, inside, idle = half_rate_consumer(ds, peak, seconds)
         yield {
             "warmset": peak,
             ONE: stream_rate(ds, BATCH, seconds, threads=1),
@@ -61,6 +79,8 @@ def with_warmset(paths, facts, seconds):
             "warmset, cast to bfloat16": stream_rate(ds, BATCH, seconds, cast={"x": "bfloat16"}),
             ("32", "warmset"): stream_rate(ds, 32, seconds),
             ("consumer", "time waited at half the peak rate"): waited,
+            ("call", "time inside next(), waiting or not"): inside,
+            ("read", "warmset"): read,
             ("consumer", "CPU used while it takes nothing"): idle,
             ("private", "warmset"): held / 1e6,
         }
@@ -83,22 +103,33 @@ def with_warmset_small_rows(gigabytes, seconds):
 
 
 def bare_gather(x, order):
-    """Returns a function of the thread count, at the prefetch distance that is best here."""
+    """Returns a function of the thread count, with the prefetch and stores that are best here."""
     gather = loops("loops").gather_rows
     size, pointer = ctypes.c_size_t, ctypes.c_void_p
-    gather.argtypes = [pointer, size, pointer, size, pointer, size, size, ctypes.c_int]
+    gather.argtypes = [
+        pointer,
+        size,
+        pointer,
+        size,
+        pointer,
+        size,
+        size,
+        ctypes.c_bool,
+        ctypes.c_int,
+    ]
     gather.restype = ctypes.c_double
     rows = order[: min(len(order), 2**31 // x[0].nbytes) // BATCH * BATCH]
     out = np.zeros((max(CORES, 2), BATCH, *x.shape[1:]), x.dtype)
 
-    def run(threads, distance):
+    def run(threads, way):
         layout = x.ctypes.data, x[0].nbytes, rows.ctypes.data, len(rows), out.ctypes.data
-        return len(rows) / 1e6 / gather(*layout, BATCH, distance, threads)
+        return len(rows) / 1e6 / gather(*layout, BATCH, *way, threads)
 
-    distance = max([0, 1, 2, 4, 8, 16, 32, 64], key=lambda distance: run(CORES, distance))
-    run(1, distance)
+    ways = itertools.product([0, 2, 4, 8, 16, 32, 64], [False, True])
+    way = max(ways, key=lambda way: run(CORES, way))
+    run(1, way)
     assert out[0].tobytes() == x[rows[-BATCH:]].tobytes()
-    return lambda threads: np.median([run(threads, distance) for _ in range(3)])
+    return lambda threads: np.median([run(threads, way) for _ in range(3)])
 
 
 def indexing(columns, seconds):
@@ -121,10 +152,24 @@ def indexing(columns, seconds):
         assert np.array_equal(next(stream)[0], flat[0][pieces[0]])
     small = ([column[i] for column in columns] for i in forever(pieces.reshape(-1, 32)))
     bare = bare_gather(columns[0], order)
+
+    def take_alone(share):
+        outs = [np.empty_like(out) for _, out in pairs]
+        stream = (
+            [np.take(a, i, 0, out, "clip") for a, out in zip(flat, outs, strict=True)]
+            for i in forever(share)
+        )
+        return rate(stream, BATCH, seconds) / 1e6
+
     while True:
         figures = {BARE: bare(CORES), BARE_ONE: bare(1), ("scaling", BARE_TWO): bare(2)}
-        figures["32", "NumPy indexing"] = rate(small, 32, seconds) / 1e6
-        yield figures | {name: rate(s, BATCH, seconds) / 1e6 for name, s in streams.items()}
+        with ThreadPoolExecutor(CORES) as pool:
+            figures[TAKE_ALL] = sum(pool.map(take_alone, np.array_split(pieces, CORES)))
+        for name, stream in streams.items():
+            reading = (read_all(np.asarray(batch[0])) for batch in stream)
+            figures["read", name] = rate_alone(reading, BATCH, seconds) / 1e6
+        figures["32", "NumPy indexing"] = rate_alone(small, 32, seconds) / 1e6
+        yield figures | {name: rate_alone(s, BATCH, seconds) / 1e6 for name, s in streams.items()}
 
 
 def with_arrays(paths, facts, seconds):
@@ -149,9 +194,14 @@ def large_rows(report, gigabytes):
     what, ours = f"1,344-byte rows of {gigabytes} GB", figures.median("warmset")
     report.table(f"Shuffled batches of 4,096, {what}", "M rows/s", figures)
     report.table(f"Shuffled batches of 32, {what}", "M rows/s", small := figures.only("32"))
-    report.table(f"A slower consumer, {gigabytes} GB", "%", consumer := figures.only("consumer"))
+    report.table(
+        f"Batches of 4,096 that the consumer reads whole, {what}", "M rows/s", figures.only("read")
+    )
+    consumer = figures.only("consumer")
+    report.table(f"A slower consumer, {gigabytes} GB", "%", consumer | figures.only("call"))
     for name, value, floor in [
         ("/ best of np.take and index_select", ours / figures.best(TAKE, SELECT), 2.5),
+        (f"/ {TAKE_ALL}", ours / figures.median(TAKE_ALL), 2.5),
         ("/ np.take", ours / figures.median(TAKE), 2),
         ("/ bare loop", ours / figures.median(BARE), 0.9),
         ("by 32 / NumPy indexing", small.median("warmset") / small.median("NumPy indexing"), 1),
@@ -180,3 +230,5 @@ def run(report):
     report.table("Shuffled batches of 4,096, 64-byte rows of 0.6 GB", "M rows/s", figures)
     ratio = figures.median("warmset") / figures.best(TAKE, SELECT)
     report.target("64-byte rows / best of np.take and index_select", ratio, at_least=2)
+    ratio = figures.median("warmset") / figures.median(TAKE_ALL)
+    report.target(f"64-byte rows / {TAKE_ALL}", ratio, at_least=2)

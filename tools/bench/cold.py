@@ -1,8 +1,17 @@
-"""Cold loads by warmset, for the sections that time them."""
+"""Cold loads by warmset and the machine's limits for them, for the sections that time them."""
+
+import ctypes
+import json
+import os
+import shutil
+import subprocess
 
 import warmset
 from bench import memory
-from bench.harness import evict, timed
+from bench.harness import CORES, claim_memory, evict, loops, timed_cold
+
+FIO, PAGES = "limit: fio, direct reads", "limit: filling fresh huge pages"
+SMALL_PAGES = "limit: filling fresh small pages"
 
 
 def cold_loads(label, load, check, paths, amount):
@@ -10,7 +19,6 @@ def cold_loads(label, load, check, paths, amount):
     warmset.put("started", {"x": [0]})
 
     def once(measure):
-        evict(paths)
         figure, ds = measure(load)
         check(ds)
         size = ds.nbytes
@@ -19,13 +27,53 @@ def cold_loads(label, load, check, paths, amount):
         warmset.put("started", {"x": [0]})
         return figure, size
 
+    evict(paths)
     peak, size = once(lambda load: memory.peak(load, memory.server_pid()))
     while True:
         yield {
-            label: amount / once(timed)[0],
+            label: amount / once(lambda load: timed_cold(load, paths, size))[0],
             ("peak", label): peak / 1e6,
             ("data", label): size / 1e6,
         }
+
+
+def _fio_seconds(paths):
+    command = ["fio", "--readonly", "--rw=read", "--direct=1", "--iodepth=32"]
+    smallest = min(map(os.path.getsize, paths))  # fio leaves out a file smaller than its block
+    command += [f"--bs={min(smallest // 4096 * 4096, 2**20)}"]
+    command += ["--file_service_type=sequential", "--group_reporting"]
+    jobs = []
+    for job in range(min(CORES, len(paths))):  # fio refuses a long option, so names are relative
+        jobs += [
+            f"--name={job}",
+            "--filename=" + ":".join(map(os.path.basename, paths[job::CORES])),
+        ]
+    for engine in "io_uring", "libaio":
+        done = subprocess.run(
+            [*command, f"--ioengine={engine}", *jobs, "--output-format=json"],
+            cwd=os.path.dirname(paths[0]),
+            capture_output=True,
+            check=False,
+        )
+        if not done.returncode:
+            read = json.loads(done.stdout[done.stdout.index(b"{") :])["jobs"][0]["read"]
+            return sum(map(os.path.getsize, paths)) / read["bw_bytes"]
+    raise RuntimeError(done.stderr.decode())
+
+
+def limits(paths, data_bytes, amount):
+    """`amount` per second if reading the files, or filling the data's pages, were all the work."""
+    if not shutil.which("fio"):
+        raise ImportError("fio is not installed")
+    fill = loops("loops").fill_pages
+    fill.argtypes, fill.restype = [ctypes.c_size_t, ctypes.c_int, ctypes.c_bool], ctypes.c_double
+
+    def filling(huge):
+        claim_memory(data_bytes)
+        return amount / fill(data_bytes, CORES, huge)
+
+    while True:
+        yield {FIO: amount / _fio_seconds(paths), PAGES: filling(True), SMALL_PAGES: filling(False)}
 
 
 def memory_target(report, what, figures, label, factor, slack_mb):

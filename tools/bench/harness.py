@@ -7,6 +7,7 @@ round, having checked outside the timing that the rows were right. While one run
 import contextlib
 import ctypes
 import json
+import mmap
 import multiprocessing
 import os
 import platform
@@ -22,6 +23,7 @@ from typing import NamedTuple
 OUT = Path(__file__).resolve().parents[2] / "build" / "bench"
 CORES = len(os.sched_getaffinity(0))
 PEERS = ["numpy", "torch", "tensorflow-cpu", "jax", "grain", "datasets", "webdataset", "pillow"]
+PEERS += ["ffcv"]
 OFFLINE = {
     "JAX_PLATFORMS": "cpu",
     "KERAS_BACKEND": "jax",
@@ -76,8 +78,8 @@ class Figures(defaultdict):
 class Report:
     def __init__(self, quick):
         self.quick = quick
-        self.rounds = 3 if quick else 5
-        self.seconds = 0.25 if quick else 0.6  # for one reading of a steady rate
+        self.rounds = 2 if quick else 5
+        self.seconds = 0.15 if quick else 0.6  # for one reading of a steady rate
         self.sizes_gb = [0.6] if quick else [0.6, 6]
         self.tables, self.targets, self.notes = [], [], []
 
@@ -93,8 +95,9 @@ class Report:
                 theirs.close()
                 stack.callback(_dismiss, process, ours)
                 running.append((contender, ours))
-            for number in range(1 + (rounds or self.rounds)):
+            for number in range(1 + min(rounds or self.rounds, self.rounds)):
                 for contender, pipe in list(running):
+                    settle()
                     pipe.send(True)
                     outcome, result = pipe.recv()
                     name = contender.function.__name__
@@ -147,7 +150,8 @@ class Report:
             f"# Benchmark results\n\nWritten by `{command}`; [performance.md](performance.md) "
             f"gives the method and explains the misses.\n\n{record['machine']}\n\n## Targets\n",
             self.summary(),
-            "\n## Figures\n\nEach is a median, with the lowest and highest round beside it.\n",
+            "\n## Figures\n\nEach is a median, with the lowest and highest round beside it. "
+            "One with no range was measured once.\n",
             *map(_markdown, self.tables),
         ]
         (OUT / "benchmarks.md").write_text("\n".join(page))
@@ -167,7 +171,8 @@ def _markdown(table):
     lines = [f"| {table['title']} | {table['unit']} | range |", "|---|--:|--:|"]
     for label, row in table["rows"].items():
         spread = f"{number(row['lowest'])} to {number(row['highest'])}"
-        lines.append(f"| {label} | {number(row['median'])} | {spread} |")
+        once = row["lowest"] == row["highest"]
+        lines.append(f"| {label} | {number(row['median'])} | {'' if once else spread} |")
     return "\n".join(lines) + "\n"
 
 
@@ -196,17 +201,38 @@ def timed(function):
     return time.perf_counter() - began, result
 
 
+def settle():
+    """Waits until the machine is idle: a loader's workers run on after it has been measured."""
+    deadline, quiet = time.monotonic() + 2, 0
+    while quiet < 5 and time.monotonic() < deadline:
+        running = int(Path("/proc/loadavg").read_text().split()[3].split("/")[0])
+        quiet = quiet + 1 if running == 1 else 0
+        time.sleep(0.002)
+
+
 def rate(stream, rows_per_item, seconds):
     """Rows per second from an endless iterator, leaving out what it had prefetched while idle."""
+    ahead = 2 * CORES  # as many as a DataLoader's workers keep ready
     began, count = time.perf_counter(), 0
-    while time.perf_counter() - began < seconds / 4:
+    while time.perf_counter() - began < seconds / 4 or count < ahead:
         next(stream)
-    began = time.perf_counter()
-    while (elapsed := time.perf_counter() - began) < seconds:
+        count += 1
+    began, count = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - began) < seconds or count < ahead:
         for _ in range(burst := 1 + count // 16):
             next(stream)
         count += burst
     return count * rows_per_item / elapsed
+
+
+def rate_alone(stream, rows_per_item, seconds):
+    settle()
+    return rate(stream, rows_per_item, seconds)
+
+
+def fastest(*streams):
+    """Of several set-ups of one peer, the endless iterator that does best in a short trial."""
+    return max(streams, key=lambda stream: rate_alone(stream, 1, 0.3))
 
 
 def forever(iterable):
@@ -221,3 +247,22 @@ def evict(paths):
         os.fdatasync(fd)
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
         os.close(fd)
+
+
+def claim_memory(size):
+    """Touches and frees memory, so that the next `size` bytes are backed by the hypervisor.
+
+    A virtual machine may hand free pages back to its host within seconds. Whoever touches them next
+    pays up to ten times the usual cost, and which contender that is would be chance.
+    """
+    with mmap.mmap(-1, int(size * 1.1) + 2**28, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for at in range(0, len(memory), 2**21):
+            memory[at] = 1
+
+
+def timed_cold(function, paths, size):
+    """Times a load from the disk that takes `size` bytes of memory."""
+    evict(paths)
+    claim_memory(size)
+    return timed(function)

@@ -16,8 +16,9 @@ from PIL import Image
 
 import warmset
 from bench import icecube
-from bench.cold import cold_loads
-from bench.harness import CORES, OUT, Contender, loops
+from bench.cold import cold_loads, limits
+from bench.harness import CORES, OUT, Contender, loops, timed_cold
+from bench.records import TF_DATA, parsed
 from warmset.image import BoundImage
 
 CORPUS = Path(os.environ.get("WARMSET_CORPUS", OUT.parents[2] / "shared" / "corpus"))
@@ -27,6 +28,7 @@ RECORDS = 5000
 
 OURS, DECODED = "warmset", "warmset, from a set decoded once to 256²"
 SMOOTH, PLAIN = "tf.data, antialiased", "tf.data, not antialiased"
+FFCV = "FFCV"
 LOADER, BARE = "DataLoader with Pillow", "limit: libjpeg-turbo alone, on the same crops"
 
 
@@ -172,6 +174,44 @@ def with_data_loader(side, rows, seconds):
         yield {LOADER: pass_rate(loader, rows, seconds)}
 
 
+def with_ffcv(side, rows, seconds):
+    """It draws its own crops, by the same rule, from its own encoding of the photographs."""
+    from ffcv import DatasetWriter, Loader
+    from ffcv.fields import IntField, RGBImageField, decoders
+    from ffcv.loader import OrderOption
+    from ffcv.transforms import RandomHorizontalFlip
+
+    files = photographs(side)
+
+    def make(folder):
+        pixels = [np.asarray(opened(data).convert("RGB")) for data in files]
+        fields = {"image": RGBImageField("jpg", jpeg_quality=90), "id": IntField()}
+        writer = DatasetWriter(str(folder / "images.beton"), fields, num_workers=CORES)
+        writer.from_indexed_dataset([(pixels[row % len(files)], row) for row in range(rows)])
+
+    def loader(*steps):
+        pipelines = {"image": list(steps), "id": [decoders.IntDecoder()]}
+        return Loader(path, BATCH, CORES, order=OrderOption.RANDOM, pipelines=pipelines)
+
+    [path], _ = icecube.cached(f"photographs-{side}-{rows}-ffcv", make)
+    centred = loader(decoders.CenterCropRGBImageDecoder((SIDE, SIDE), 1))
+    for images, ids in centred:
+        width, height = opened(files[file := ids[0, 0] % len(files)]).size
+        least = min(width, height)
+        crop = np.array([file, (height - least) // 2, (width - least) // 2, least, least, 1])
+        check(images[0], files, crop, False)
+    cropped = loader(
+        decoders.RandomResizedCropRGBImageDecoder((SIDE, SIDE)), RandomHorizontalFlip()
+    )
+
+    class Passes:
+        def __iter__(self):
+            return ({"id": ids[:, 0]} for _, ids in cropped)
+
+    while True:
+        yield {FFCV: pass_rate(Passes(), rows, seconds)}
+
+
 def bare_decoding(side, rows, seconds):
     files = photographs(side)
     crops, _ = draw_crops(files, rows)
@@ -230,10 +270,29 @@ def cold_records():
     yield from cold_loads(OURS, lambda: warmset.load(paths), check_loaded, paths, gigabytes)
 
 
+def cold_records_with_tf_data():
+    import tensorflow as tf
+
+    paths, _ = icecube.cached("photographs", write_records)
+    files, size = photographs(512), sum(map(os.path.getsize, paths))
+    kinds = {"image": tf.string, "id": tf.int64}
+    pipeline = parsed(paths, {k: tf.io.FixedLenFeature([], v) for k, v in kinds.items()}, size=64)
+    for figures in limits(paths, size, size / 1e9):
+        seconds, batches = timed_cold(lambda: list(pipeline), paths, 2 * size)
+        rows = {
+            i: data
+            for b in batches
+            for i, data in zip(b["id"].numpy(), b["image"].numpy(), strict=True)
+        }
+        assert rows == {row: files[row % len(files)] for row in range(RECORDS)}
+        yield {TF_DATA: size / 1e9 / seconds} | figures
+
+
 def compare(report, side, batches_per_core):
     what = f"{side}² JPEGs" if side else "full-size JPEGs"
     arguments = side, batches_per_core * BATCH * CORES, report.seconds
-    functions = with_warmset, with_tf_data, with_data_loader, bare_decoding
+    functions = [with_warmset, with_tf_data, with_data_loader, bare_decoding]
+    functions += [with_ffcv] * (not report.quick)
     figures = report.race(*(Contender(function, arguments) for function in functions))
     title = "Decode, crop and flip to 224²"
     report.table(f"{title}, {what}", "images/s", figures, chart=title if side else None)
@@ -260,5 +319,5 @@ def run(report):
         return
     compare(report, 512, 8 if report.quick else 16)
     compare(report, None, 3 if report.quick else 6)
-    figures = report.race(Contender(cold_records))
+    figures = report.race(Contender(cold_records), Contender(cold_records_with_tf_data))
     report.table("Cold load of TFRecords of 512² JPEGs", "GB/s", figures)

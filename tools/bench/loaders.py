@@ -1,7 +1,8 @@
 """warmset's adapters beside each framework's own shuffled loader, all reading from RAM.
 
 A framework appears twice where it has two documented ways: row by row, which is what its tutorials
-show, and by shuffled indices with one gather for each batch, which is its best.
+show, and by shuffled indices with one gather for each batch, which is its best. Loaders written in
+Python run both in the trainer's process and with a worker on each core, and the faster way counts.
 """
 
 import itertools
@@ -10,7 +11,16 @@ import numpy as np
 
 import warmset
 from bench import icecube
-from bench.harness import CORES, Contender, forever, rate, timed
+from bench.harness import (
+    CORES,
+    Contender,
+    claim_memory,
+    fastest,
+    forever,
+    rate_alone,
+    settle,
+    timed,
+)
 from bench.icecube import BATCH
 
 PLAIN = "warmset batches"
@@ -19,8 +29,11 @@ TORCH_ROWS, TORCH_BEST = "DataLoader, shuffled rows", "DataLoader with a BatchSa
 GRAIN, HUGGING_FACE = "Grain MapDataset", "Hugging Face datasets"
 BUFFER = "tf.data, four files at a time and a buffer of 10,000"
 WEBDATASET = "WebDataset, tars in RAM and a buffer of 10,000"
+FFCV = "FFCV"
 KERAS = "Keras fit's own array slicing"
 JAX_COPY = "limit: jax.device_put of one ready batch"
+TF_CALL = "limit: from_generator of one ready batch"
+TARS = 24  # more than a shuffle buffer can draw on in the batches that are checked
 RIVALS = {
     "warmset to_jax": [GRAIN],
     "warmset to_keras": [KERAS],
@@ -29,17 +42,35 @@ RIVALS = {
 }
 
 
-def measured(streams, facts, seconds):
+def in_workers(make):
+    """The endless batches of `make(worker)`, from a forked DataLoader worker on each core."""
+    import torch
+    from torch.utils import data
+
+    class Batches(data.IterableDataset):
+        def __iter__(self):
+            for batch in make(data.get_worker_info().id):
+                yield [torch.from_numpy(np.require(column, requirements="W")) for column in batch]
+
+    return iter(data.DataLoader(Batches(), None, num_workers=CORES, multiprocessing_context="fork"))
+
+
+def measured(streams, facts, seconds, with_workers=None):
     """`streams` maps a label to an endless iterator of `(x, y)`, or of a dict of them."""
     fixed = {}
     for label, stream in streams.items():
+        settle()
+        claim_memory(0)
         first_seconds, first = timed(stream.__next__)
         batches = [first, *itertools.islice(stream, 3)]
         pairs = [(b["x"], b["y"]) if isinstance(b, dict) else b for b in batches]
         fixed["shards", label] = icecube.check_batches(pairs, facts)
         fixed["first", label] = 1e3 * first_seconds
+    for label, stream in (with_workers or {}).items():
+        icecube.check_batches([next(stream)], facts)
+        streams[label] = fastest(streams[label], stream)
     while True:
-        yield fixed | {label: rate(s, BATCH, seconds) / 1e6 for label, s in streams.items()}
+        yield fixed | {label: rate_alone(s, BATCH, seconds) / 1e6 for label, s in streams.items()}
 
 
 def ours(paths):
@@ -72,7 +103,11 @@ def with_tensorflow(paths, facts, seconds):
         .prefetch(2),
         BUFFER: files.interleave(shard, 4).shuffle(10_000).batch(BATCH).prefetch(2),
     }
-    yield from measured({label: iter(each) for label, each in pipelines.items()}, facts, seconds)
+    batch = ours(paths).peek()
+    spec = {name: tf.TensorSpec(column.shape, column.dtype) for name, column in batch.items()}
+    ready = iter(dataset.from_generator(lambda: itertools.repeat(batch), output_signature=spec))
+    for figures in measured({name: iter(each) for name, each in pipelines.items()}, facts, seconds):
+        yield figures | {("limit", TF_CALL): rate_alone(ready, BATCH, seconds) / 1e6}
 
 
 def with_torch(paths, facts, seconds):
@@ -87,12 +122,23 @@ def with_torch(paths, facts, seconds):
         TORCH_ROWS: data.DataLoader(tensors, BATCH, shuffle=True, drop_last=True),
         TORCH_BEST: data.DataLoader(tensors, None, sampler=sampler),
     }
-    yield from measured({label: forever(each) for label, each in loaders.items()}, facts, seconds)
+    workers = {"num_workers": CORES, "persistent_workers": True, "multiprocessing_context": "fork"}
+    others = {
+        TORCH_ROWS: forever(
+            data.DataLoader(tensors, BATCH, shuffle=True, drop_last=True, **workers)
+        ),
+        TORCH_BEST: forever(data.DataLoader(tensors, None, sampler=sampler, **workers)),
+    }
+    streams = {label: forever(each) for label, each in loaders.items()}
+    yield from measured(streams, facts, seconds, others)
 
 
 def with_jax_and_keras(paths, facts, seconds):
     import jax
+    import keras
     from keras.src.trainers.data_adapters import get_data_adapter
+
+    keras.config.set_floatx("float16")  # or it would widen every batch of its own
 
     def as_fit_reads(*data, **options):
         adapter = get_data_adapter(*data, shuffle=True, **options)
@@ -109,7 +155,7 @@ def with_jax_and_keras(paths, facts, seconds):
     ready = itertools.repeat(ours(paths).peek())
     puts = (jax.block_until_ready(jax.device_put(batch)) for batch in ready)
     for figures in measured(streams, facts, seconds):
-        yield figures | {("limit", JAX_COPY): rate(puts, BATCH, seconds) / 1e6}
+        yield figures | {("limit", JAX_COPY): rate_alone(puts, BATCH, seconds) / 1e6}
 
 
 def with_grain(paths, facts, seconds):
@@ -124,10 +170,15 @@ def with_grain(paths, facts, seconds):
         def __getitem__(self, row):
             return x[row], y[row]
 
-    batches = grain.MapDataset.source(Source()).shuffle(seed=0).repeat().batch(BATCH)
-    # Grain's guide advises no threads for data that is in memory.
-    options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
-    yield from measured({GRAIN: iter(batches.to_iter_dataset(options))}, facts, seconds)
+        def _getitems(self, rows):
+            return list(zip(x[rows], y[rows], strict=True))
+
+    def stream(seed):
+        batches = grain.MapDataset.source(Source()).shuffle(seed=seed).repeat().batch(BATCH)
+        # Grain's guide advises no threads for data that is in memory.
+        return iter(batches.to_iter_dataset(grain.ReadOptions(0, prefetch_buffer_size=0)))
+
+    yield from measured({GRAIN: stream(0)}, facts, seconds, {GRAIN: in_workers(stream)})
 
 
 def with_hugging_face(paths, facts, seconds):
@@ -146,19 +197,20 @@ def with_hugging_face(paths, facts, seconds):
         values = batch[name].combine_chunks().flatten().to_numpy()
         return values.view(np.float16).reshape(-1, *columns[name].shape[1:])
 
-    stream = (
-        (array(batch, "x"), array(batch, "y"))
-        for epoch in itertools.count()
-        for batch in source.shuffle(seed=epoch, keep_in_memory=True).iter(BATCH, True)
-    )
-    yield from measured({HUGGING_FACE: stream}, facts, seconds)
+    def stream(worker):
+        for seed in itertools.count(worker, CORES):
+            for batch in source.shuffle(seed=seed, keep_in_memory=True).iter(BATCH, True):
+                yield array(batch, "x"), array(batch, "y")
+
+    others = {HUGGING_FACE: in_workers(stream)}
+    yield from measured({HUGGING_FACE: stream(0)}, facts, seconds, others)
 
 
 def with_webdataset(paths, facts, seconds):
     import webdataset
 
     def make(folder):
-        for number, path in enumerate(paths[:8]):
+        for number, path in enumerate(paths[:TARS]):
             with np.load(path) as file, webdataset.TarWriter(str(folder / f"{number}.tar")) as tar:
                 for row, (x, y) in enumerate(zip(file["x"], file["y"], strict=True)):
                     tar.write({"__key__": str(row), "bin": x.tobytes() + y.tobytes()})
@@ -168,17 +220,39 @@ def with_webdataset(paths, facts, seconds):
         return rows[:, :-2].reshape(-1, *icecube.SHAPE), rows[:, -2:]
 
     tars, _ = icecube.cached(f"icecube-{facts['rows']}-tar", make)
-    samples = webdataset.WebDataset(tars, shardshuffle=len(tars)).shuffle(10_000)
-    stream = forever(samples.batched(BATCH, collation_fn=batch, partial=False))
-    for figures in measured({WEBDATASET: stream}, facts, seconds):
-        # One process for each core could at most multiply its rate.
-        yield figures | {WEBDATASET: figures[WEBDATASET] * CORES}
+
+    def stream(_):
+        samples = webdataset.WebDataset(tars, shardshuffle=len(tars)).shuffle(10_000)
+        return forever(samples.batched(BATCH, collation_fn=batch, partial=False))
+
+    yield from measured({WEBDATASET: stream(0)}, facts, seconds, {WEBDATASET: in_workers(stream)})
+
+
+def with_ffcv(paths, facts, seconds):
+    from ffcv import DatasetWriter, Loader
+    from ffcv.fields import NDArrayField
+    from ffcv.fields.decoders import NDArrayDecoder
+    from ffcv.loader import OrderOption
+
+    def make(folder):
+        columns = [column.view(np.int16) for column in icecube.read(paths, facts)]  # for Numba
+        fields = {n: NDArrayField(c.dtype, c.shape[1:]) for n, c in zip("xy", columns, strict=True)}
+        writer = DatasetWriter(str(folder / "rows.beton"), fields, num_workers=CORES)
+        writer.from_indexed_dataset(list(zip(*columns, strict=True)))
+
+    [path], _ = icecube.cached(f"icecube-{facts['rows']}-ffcv", make)
+    pipelines = {name: [NDArrayDecoder()] for name in "xy"}
+    loader = Loader(path, BATCH, CORES, order=OrderOption.RANDOM, pipelines=pipelines)
+    # It reuses its buffers, and the check holds several batches.
+    batches = ([column.view(np.float16) for column in batch] for batch in forever(loader))
+    copies = ([column.copy() for column in batch] for batch in itertools.islice(batches, 4))
+    yield from measured({FFCV: itertools.chain(copies, batches)}, facts, seconds)
 
 
 def run(report):
     arguments = (*icecube.shards(0.6), report.seconds)
     contenders = [with_torch, with_tensorflow, with_jax_and_keras, with_grain]
-    contenders += [with_hugging_face, with_webdataset]
+    contenders += [with_hugging_face] + ([] if report.quick else [with_webdataset, with_ffcv])
     figures = report.race(*(Contender(each, arguments) for each in contenders), rounds=3)
     title = "Shuffled batches of 4,096 rows of 1,344 bytes"
     report.table("Loaders on 0.6 GB, batches of 4,096", "M rows/s", figures, chart=title)
@@ -191,9 +265,5 @@ def run(report):
         report.target(f"{name} / plain batches", value / plain, at_least=0.7)
         for rival in rivals:
             report.target(f"{name} / {rival}", value / figures.median(rival), at_least=10)
-    for rival in TF_ROWS, TF_BEST, TORCH_ROWS, TORCH_BEST, GRAIN, HUGGING_FACE, WEBDATASET:
+    for rival in [label for label in figures.only("first") if not label.startswith("warmset")]:
         report.target(f"plain batches / {rival}", plain / figures.median(rival), at_least=15)
-    report.note(
-        f"WebDataset's rate is that of one process times {CORES}, and it reads 8 of the shards. "
-        "FFCV is not run: it needs OpenCV, CuPy and torchvision to build and import."
-    )

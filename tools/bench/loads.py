@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import shutil
 import subprocess
 import sys
 
@@ -10,12 +9,10 @@ import numpy as np
 
 import warmset
 from bench import icecube, memory
-from bench.cold import cold_loads, memory_target
-from bench.harness import CORES, Contender, evict, loops, timed
+from bench.cold import FIO, PAGES, SMALL_PAGES, cold_loads, limits, memory_target
+from bench.harness import Contender, claim_memory, evict, timed_cold
 
 USUAL, TUNED = "np.load + np.concatenate", "np.load into one array, on all cores"
-FIO, PAGES = "limit: fio, direct reads", "limit: filling fresh huge pages"
-SMALL_PAGES = "limit: filling fresh small pages"
 
 NEW_PROCESS = """
 import sys, time, numpy
@@ -52,46 +49,20 @@ def with_numpy(paths, facts):
                 pieces.append((file["x"], file["y"]))
         return [np.concatenate(column) for column in zip(*pieces, strict=True)]
 
-    def once(read, measure):
-        evict(paths)
-        figure, arrays = measure(read)
+    def once(figure, arrays):
         icecube.check_loaded(*arrays, facts)
         return figure
 
     readers = {USUAL: usual, TUNED: lambda: icecube.read(paths, facts)}
-    peaks = {("peak", label): once(read, memory.peak) / 1e6 for label, read in readers.items()}
+    peaks = {("peak", label): once(*memory.peak(read)) / 1e6 for label, read in readers.items()}
     while True:
-        rates = {label: facts["bytes"] / 1e9 / once(read, timed) for label, read in readers.items()}
+        rates = {
+            label: facts["bytes"] / 1e9 / once(*timed_cold(read, paths, 1e6 * peaks["peak", label]))
+            for label, read in readers.items()
+        }
         ctypes.CDLL(None).malloc_trim(0)
         evict(paths)
         yield rates | peaks
-
-
-def limits(paths, facts):
-    if not shutil.which("fio"):
-        raise ImportError("fio is not installed")
-    fill = loops("loops").fill_pages
-    fill.argtypes, fill.restype = [ctypes.c_size_t, ctypes.c_int, ctypes.c_bool], ctypes.c_double
-
-    def fio(engine):
-        command = ["fio", "--readonly", "--rw=read", "--direct=1", "--bs=1M", "--iodepth=32"]
-        command += [f"--ioengine={engine}", "--file_service_type=sequential", "--group_reporting"]
-        for job in range(CORES):
-            command += [f"--name={job}", "--filename=" + ":".join(paths[job::CORES])]
-        done = subprocess.run([*command, "--output-format=json"], capture_output=True, check=False)
-        if done.returncode:
-            return 0
-        return (
-            json.loads(done.stdout[done.stdout.index(b"{") :])["jobs"][0]["read"]["bw_bytes"] / 1e9
-        )
-
-    while True:
-        size = facts["bytes"]
-        yield {
-            FIO: fio("io_uring") or fio("libaio"),
-            PAGES: size / 1e9 / fill(size, CORES, True),
-            SMALL_PAGES: size / 1e9 / fill(size, CORES, False),
-        }
 
 
 def attaching(paths):
@@ -99,6 +70,7 @@ def attaching(paths):
     warmset.load(pattern)
     labels = ["import warmset, after NumPy", "load to first batch", "restore to first batch"]
     while True:
+        claim_memory(0)
         seconds = json.loads(subprocess.check_output([sys.executable, "-c", NEW_PROCESS, pattern]))
         yield {label: 1e3 * each for label, each in zip(labels, seconds, strict=True)}
 
@@ -115,7 +87,11 @@ def putting(paths, facts):
 
     size = facts["bytes"] / 1e9
     for figures in cold_loads("warmset.put", lambda: warmset.put("p", chunks), check, [], size):
-        yield figures | {"np.concatenate": size / timed(concatenate)[0]}
+        yield figures | {"np.concatenate": size / timed_cold(concatenate, [], facts["bytes"])[0]}
+
+
+def limits_of(paths, facts):
+    return Contender(limits, (paths, facts["bytes"], facts["bytes"] / 1e9))
 
 
 def stored(report, gigabytes):
@@ -127,13 +103,13 @@ def stored(report, gigabytes):
             with_warmset, ("warmset without huge pages", *data), {"WARMSET_HUGE_PAGES": "off"}
         ),
         Contender(with_numpy, data),
-        Contender(limits, data),
-        rounds=3,
+        limits_of(*data),
     )
     what, ours = f"{gigabytes} GB of stored npz", figures.median("warmset")
     report.table(f"Cold load, {what}", "GB/s", figures, chart="Cold load of 120 npz files")
     report.table(f"Peak memory, {what}", "MB", figures.only("peak"))
-    report.target(f"cold load of {what} / {USUAL}", ours / figures.median(USUAL), at_least=5)
+    for peer in USUAL, TUNED:
+        report.target(f"cold load of {what} / {peer}", ours / figures.median(peer), at_least=5)
     limit = min(figures.median(FIO), figures.best(PAGES, SMALL_PAGES))
     report.target(f"cold load of {what} / lower limit", ours / limit, at_least=0.8)
     memory_target(report, what, figures, "warmset", 1.03, 200)
@@ -154,13 +130,15 @@ def run(report):
 
     data = icecube.shards(0.15 if report.quick else 0.6, compressed=True)
     figures = report.race(
-        Contender(with_warmset, ("warmset", *data)), Contender(with_numpy, data), rounds=3
+        Contender(with_warmset, ("warmset", *data)), Contender(with_numpy, data), limits_of(*data)
     )
     report.table("Cold load, deflated npz", "GB/s inflated", figures)
-    ratio = figures.median("warmset") / figures.median(USUAL)
-    report.target(f"cold load of deflated npz / {USUAL}", ratio, at_least=3)
+    for peer in USUAL, TUNED:
+        ratio = figures.median("warmset") / figures.median(peer)
+        report.target(f"cold load of deflated npz / {peer}", ratio, at_least=3)
 
-    figures = report.race(Contender(putting, icecube.shards(report.sizes_gb[-1])), rounds=3)
+    paths, facts = icecube.shards(report.sizes_gb[-1])
+    figures = report.race(Contender(putting, (paths, facts)))
     report.table(f"Publishing {report.sizes_gb[-1]} GB in 120 chunks", "GB/s", figures)
     ratio = figures.median("warmset.put") / figures.median("np.concatenate")
     report.target("put / np.concatenate", ratio, at_least=0.7)

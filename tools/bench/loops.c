@@ -8,6 +8,9 @@
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 #define HUGE_PAGE ((size_t)2 << 20)
 #define STRETCH (16 * HUGE_PAGE)
@@ -21,7 +24,7 @@ enum {
 /* Both return seconds. */
 double fill_pages(size_t bytes, int threads, bool huge);
 double gather_rows(const char *data, size_t row_bytes, const int64_t *rows, size_t count, char *out,
-                   size_t batch_rows, size_t distance, int threads);
+                   size_t batch_rows, size_t distance, bool past_cache, int threads);
 
 static double run(void *(*work)(void *), void *job, int threads)
 {
@@ -82,28 +85,49 @@ struct gather {
     const int64_t *rows;
     char *out; /* one batch for each thread */
     size_t row_bytes, count, batch_rows, distance;
+    bool past_cache;
     atomic_size_t next, threads;
 };
+
+static void copy_row(char *out, const char *row, const char *ahead, size_t bytes, bool past_cache)
+{
+#ifdef __x86_64__
+    if (past_cache && ((uintptr_t)out | bytes) % 16 == 0) {
+        for (size_t at = 0; at < bytes; at += 16) {
+            if (at % 64 == 0)
+                __builtin_prefetch(ahead + at, 0, 2);
+            _mm_stream_si128((__m128i *)(out + at), _mm_loadu_si128((const __m128i *)(row + at)));
+        }
+        return;
+    }
+#endif
+    (void)past_cache;
+    for (size_t at = 0; ahead != row && at < bytes; at += 64)
+        __builtin_prefetch(ahead + at);
+    memcpy(out, row, bytes);
+}
 
 static void *gather(void *argument)
 {
     struct gather *job = argument;
     const size_t bytes = job->row_bytes, size = job->batch_rows, distance = job->distance;
+    const char *data = job->data;
+    const bool past_cache = job->past_cache;
     char *out = job->out + atomic_fetch_add(&job->threads, 1) * size * bytes;
     for (size_t at; (at = atomic_fetch_add(&job->next, size)) + size <= job->count;) {
         const int64_t *rows = job->rows + at;
         for (size_t i = 0; i < size; i++) {
-            for (size_t line = 0; distance && i + distance < size && line < bytes; line += 64)
-                __builtin_prefetch(job->data + (size_t)rows[i + distance] * bytes + line);
-            memcpy(out + i * bytes, job->data + (size_t)rows[i] * bytes, bytes);
+            size_t ahead = i + distance < size ? i + distance : i;
+            copy_row(out + i * bytes, data + (size_t)rows[i] * bytes,
+                     data + (size_t)rows[ahead] * bytes, bytes, past_cache);
         }
     }
     return NULL;
 }
 
 double gather_rows(const char *data, size_t row_bytes, const int64_t *rows, size_t count, char *out,
-                   size_t batch_rows, size_t distance, int threads)
+                   size_t batch_rows, size_t distance, bool past_cache, int threads)
 {
-    struct gather job = {data, rows, out, row_bytes, count, batch_rows, distance, 0, 0};
+    struct gather job = {data, rows, out, row_bytes, count, batch_rows, distance, past_cache, 0, 0};
     return run(gather, &job, threads);
 }

@@ -1,9 +1,11 @@
-"""Batches of ragged sequences, and of windows over a token stream."""
+"""Ragged sequences, and a token stream."""
 
 import numpy as np
 
 import warmset
-from bench.harness import Contender, forever, rate
+from bench.cold import cold_loads, limits
+from bench.harness import Contender, forever, rate_alone, timed_cold
+from bench.icecube import cached
 
 SIZE, LENGTH, WINDOW = 256, 512, 2048
 
@@ -21,7 +23,7 @@ def rates(streams, check, seconds):
     for stream in streams.values():
         check(np.asarray(next(stream)))
     while True:
-        yield {label: rate(stream, SIZE, seconds) / 1e3 for label, stream in streams.items()}
+        yield {label: rate_alone(stream, SIZE, seconds) / 1e3 for label, stream in streams.items()}
 
 
 def index_batches(rows):
@@ -78,9 +80,27 @@ def windowed(tokens, seconds):
     yield from rates(streams, check, seconds)
 
 
+def cold_stream(tokens):
+    expected = np.resize(np.arange(65521, dtype=np.uint16), tokens)
+    paths, _ = cached(f"stream-{tokens}", lambda folder: expected.tofile(folder / "train.bin"))
+
+    def check(ds):
+        assert np.array_equal(ds["data"], expected)
+
+    size = expected.nbytes / 1e9
+    ours = cold_loads("warmset", lambda: warmset.load(paths, dtype="uint16"), check, paths, size)
+    for figures, bounds in zip(ours, limits(paths, expected.nbytes, size), strict=True):
+        seconds, stream = timed_cold(lambda: np.fromfile(paths[0], np.uint16), paths, 2e9 * size)
+        check({"data": stream})
+        del stream
+        yield figures | {"np.fromfile": size / seconds} | bounds
+
+
 def run(report):
     scale = 1 if report.quick else 3
     figures = report.race(Contender(padded, (200_000 * scale, report.seconds)))
     report.table("Ragged sequences padded to 512, batches of 256", "k rows/s", figures)
+    figures = report.race(Contender(cold_stream, (100_000_000 * scale,)))
+    report.table(f"Cold load, one file of {100 * scale} million tokens", "GB/s", figures)
     figures = report.race(Contender(windowed, (100_000_000 * scale, report.seconds)))
     report.table("Windows of 2,048 tokens as int32, batches of 256", "k rows/s", figures)

@@ -78,7 +78,7 @@ def run(report):
         figures = report.race(
             Contender(with_warmset, ("warmset", *data)),
             Contender(with_warmset, ("warmset without io_uring", *data), {"WARMSET_IO": "pread"}),
-            rounds=1,
+            rounds=2,
         )
     figures["limit: the disk's top rate"] = [BYTES_PER_SECOND / 1e9]
     report.table("Cold load from a disk with 5 ms of delay", "GB/s", figures)
