@@ -104,6 +104,7 @@ def test_a_failure_in_mid_stream_reaches_the_reader(monkeypatch):
         pa.table(counted(3))
 
 
+@pytest.mark.frameworks
 def test_polars_and_duckdb_query_the_cache(mixed):
     import duckdb
     import polars

@@ -211,11 +211,12 @@ def test_threads_start_with_a_pass_and_end_with_it():
     wait_until(lambda: native_threads() == 0)
 
 
-def test_ctrl_c_ends_a_wait_for_a_slow_function():
-    release, main = threading.Event(), threading.get_ident()
+@pytest.mark.parametrize("receiver", [threading.main_thread, threading.current_thread])
+def test_ctrl_c_ends_a_wait_for_a_slow_function(receiver):
+    release = threading.Event()
 
     def stuck(batch):
-        signal.pthread_kill(main, signal.SIGINT)
+        signal.pthread_kill(receiver().ident, signal.SIGINT)
         release.wait()
 
     try:

@@ -13,7 +13,6 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -116,7 +115,21 @@ def test_structured_and_masked_arrays_and_times_keep_their_meaning():
     }
 
 
-@pytest.mark.parametrize("make", [pa.table, pa.record_batch, pl.DataFrame, pd.DataFrame])
+def polars_frame(data):
+    import polars
+
+    return polars.DataFrame(data)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pa.table,
+        pa.record_batch,
+        pd.DataFrame,
+        pytest.param(polars_frame, marks=pytest.mark.frameworks),
+    ],
+)
 def test_tables_and_data_frames_arrive_whole_or_column_by_column(make):
     data = {"id": [1, 2, 3], "x": [0.5, None, 1.5], "s": ["a", None, "c"], "v": [[1], [], [2, 3]]}
     table = make(data)

@@ -13,12 +13,13 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _EXIT_PATIENCE_SECONDS = 10
+_SIGNAL_SECONDS = 0.1
 
 # A cell is a queue that is filled once: with an item, an exception, or None for the end. A job is
 # the cell to read and the cell to fill.
@@ -87,6 +88,15 @@ def _finish() -> None:
             thread.join(deadline - time.monotonic())
 
 
+def _await(cell: _Cell) -> Any:
+    """A signal that comes just before a wait, or to another thread, does not end that wait."""
+    while True:
+        try:
+            return cell.get(timeout=_SIGNAL_SECONDS)
+        except Empty:
+            continue
+
+
 def ahead(
     items: Iterator[T], functions: Sequence[tuple[Callable[[T], T], int]], depth: int
 ) -> Generator[T]:
@@ -101,7 +111,7 @@ def ahead(
         while True:
             while len(pending) <= depth:
                 pending.append(line.submit(items))
-            item = None if line.stopped else pending.popleft().get()
+            item = None if line.stopped else _await(pending.popleft())
             if line.stopped:  # only at exit, where this ends a daemon thread without a word
                 raise SystemExit
             if item is None:
