@@ -13,3 +13,13 @@ int main(int argc, char **argv)
 {
     return Py_BytesMain(argc, argv);
 }
+
+/* pyarrow holds more locks across a fork than TSan can follow. The server and the unit tests are
+ * still checked for deadlocks. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+__attribute__((visibility("default"))) const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+    return "detect_deadlocks=0";
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
