@@ -212,11 +212,12 @@ $(OUT)/sanitized/bin/python: $(call objects,tests/sanitize)
 		-lpython$(call sysconfig,LDVERSION) $(call sysconfig,LINKFORSHARED) \
 		$(call sysconfig,LIBS) -lm -Wl,--no-as-needed -l:libstdc++.so.6 -o $@
 
+UNFIT_thread := $() and not no_tsan
 sanitized: all $(UNIT_TESTS) $(OUT)/sanitized/bin/python
 	tests/sanitize/run $(OUT)/reports $(MAKE) -s unit
 	tests/sanitize/run $(OUT)/reports $(OUT)/sanitized/bin/python $(PYTEST) \
 		-o pythonpath='$(OUT)/python tests tools' \
-		-m 'not stress and not frameworks and not unsanitized' $(TESTS)
+		-m 'not stress and not frameworks and not unsanitized$(UNFIT_$(SANITIZE))' $(TESTS)
 
 $(OUT)/bin/fuzz_%: $(OUT)/obj/tests/fuzz/fuzz_%.o $(OUT)/obj/fuzz.a $(ARCHIVES)
 	@mkdir -p $(@D)

@@ -15,6 +15,8 @@ from support import corpus, server
 from support.bucket import Bucket
 from support.columns import lists
 
+pytestmark = pytest.mark.no_tsan
+
 QUICKLY = datetime.timedelta(milliseconds=1)
 RETRIES = {
     "max_retries": 4,

@@ -143,6 +143,7 @@ def test_views_outlive_the_server(ds):
 
 @pytest.mark.parametrize("staged", [False, True])
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.no_tsan
 def test_a_forked_child_carries_on(staged):
     ds = counted(5000)
     batches = ds.batches(100, seed=0, threads=2)

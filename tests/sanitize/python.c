@@ -9,17 +9,15 @@ const char *__asan_default_options(void)
     return "detect_leaks=0";
 }
 
+/* pyarrow holds more locks across a fork than TSan can follow, and orders its calls of memcpy and
+ * free by atomics that TSan cannot see. The server and the unit tests keep both checks. */
+__attribute__((visibility("default"))) const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+    return "detect_deadlocks=0:ignore_interceptors_accesses=1";
+}
+
 int main(int argc, char **argv)
 {
     return Py_BytesMain(argc, argv);
 }
-
-/* pyarrow holds more locks across a fork than TSan can follow. The server and the unit tests are
- * still checked for deadlocks. */
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-__attribute__((visibility("default"))) const char *__tsan_default_options(void);
-const char *__tsan_default_options(void)
-{
-    return "detect_deadlocks=0";
-}
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
