@@ -76,9 +76,10 @@ static ws_copy_fn *choose_copy(const struct ws_plan *plan, uint64_t row_bytes)
 {
     if (!plan->avx2)
         return ws_copy_rows;
-    /* A column this large would not stay in a core's own cache anyway. */
+    /* Batches this large push each other out of the last cache. Below that, plain stores are a
+     * fifth faster, and the consumer finds its rows still there. */
     bool streams = row_bytes >= 256 && row_bytes % WS_STREAM_ALIGNMENT == 0 &&
-                   plan->size >= 2 * WS_MIB / row_bytes;
+                   plan->size >= 8 * WS_MIB / row_bytes;
     return streams ? ws_stream_rows_avx2 : ws_copy_rows_avx2;
 }
 
