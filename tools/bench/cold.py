@@ -38,10 +38,9 @@ def cold_loads(label, load, check, paths, amount):
 
 
 def _fio_seconds(paths):
-    command = ["fio", "--readonly", "--rw=read", "--direct=1", "--iodepth=32"]
     smallest = min(map(os.path.getsize, paths))  # fio leaves out a file smaller than its block
-    command += [f"--bs={min(smallest // 4096 * 4096, 2**20)}"]
-    command += ["--file_service_type=sequential", "--group_reporting"]
+    command = ["fio", "--readonly", "--rw=read", "--direct=1", "--iodepth=32", "--group_reporting"]
+    command += [f"--bs={min(smallest // 4096 * 4096, 2**18)}", "--file_service_type=sequential"]
     jobs = []
     for job in range(min(CORES, len(paths))):  # fio refuses a long option, so names are relative
         jobs += [
@@ -52,6 +51,7 @@ def _fio_seconds(paths):
         done = subprocess.run(
             [*command, f"--ioengine={engine}", *jobs, "--output-format=json"],
             cwd=os.path.dirname(paths[0]),
+            env=os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"},  # buffers like ours
             capture_output=True,
             check=False,
         )
