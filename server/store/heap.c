@@ -5,10 +5,14 @@
 #include "contract/layout.h"
 #include "store/pages.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
 static _Thread_local bool destroying;
+
+/* Older jemallocs destroy an arena without the lock under which they make or survey them. */
+static pthread_mutex_t arenas_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void *map(extent_hooks_t *hooks, void *wanted_address, size_t bytes, size_t alignment,
                  bool *zero, bool *commit, unsigned index)
@@ -73,7 +77,10 @@ bool ws_heap_create(unsigned *index)
                                        .merge = merge};
     extent_hooks_t *hooks = &anonymous;
     size_t bytes = sizeof *index;
-    if (mallctl("arenas.create", index, &bytes, (void *)&hooks, sizeof(extent_hooks_t *)))
+    pthread_mutex_lock(&arenas_lock);
+    int failed = mallctl("arenas.create", index, &bytes, (void *)&hooks, sizeof(extent_hooks_t *));
+    pthread_mutex_unlock(&arenas_lock);
+    if (failed)
         return false;
     /* Or jemalloc 5.3 purges every free run of 8 MiB at once, and the next shard faults it in. */
     size_t never = SIZE_MAX;
@@ -84,7 +91,9 @@ bool ws_heap_create(unsigned *index)
 void ws_heap_destroy(unsigned index)
 {
     destroying = true;
+    pthread_mutex_lock(&arenas_lock);
     ws_heap_control(index, "destroy", NULL, 0);
+    pthread_mutex_unlock(&arenas_lock);
     destroying = false;
 }
 
@@ -101,8 +110,11 @@ size_t ws_heap_dirty_bytes(unsigned index)
     snprintf(key, sizeof key, "stats.arenas.%u.pdirty", index);
     uint64_t refresh = 1;
     size_t pages, page_bytes, size = sizeof pages;
-    if (mallctl("epoch", NULL, NULL, &refresh, sizeof refresh) ||
-        mallctl(key, &pages, &size, NULL, 0) || mallctl("arenas.page", &page_bytes, &size, NULL, 0))
+    pthread_mutex_lock(&arenas_lock);
+    int failed = mallctl("epoch", NULL, NULL, &refresh, sizeof refresh);
+    pthread_mutex_unlock(&arenas_lock);
+    if (failed || mallctl(key, &pages, &size, NULL, 0) ||
+        mallctl("arenas.page", &page_bytes, &size, NULL, 0))
         return SIZE_MAX;
     return pages * page_bytes;
 }
