@@ -72,6 +72,16 @@ def test_padding_is_masked_zeros(world_size):
         assert list(batch["text"]) == ["" if pad else "abc" for pad in padding]
 
 
+@pytest.mark.parametrize("threads", [0, 2])
+@pytest.mark.parametrize("remainder", ["keep", "pad"])
+def test_batches_large_enough_to_be_written_past_the_cache_hold_their_rows(threads, remainder):
+    wide = np.random.default_rng(0).integers(1, 2**63, (9000, 258))
+    batches = counted(9000, wide=wide).batches(4096, seed=0, threads=threads, remainder=remainder)
+    found = np.concatenate([batch["wide"] for batch in batches])
+    assert np.array_equal(found[:9000], wide[order(9000, 0)])
+    assert not found[9000:].any()
+
+
 def test_batches_are_slices_of_one_order_whatever_the_settings():
     random = np.random.default_rng(0)
     wide = random.integers(0, 256, (6000, 333), np.uint8)

@@ -11,7 +11,7 @@ import threading
 import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar
 
@@ -24,6 +24,13 @@ PART_BYTES = 4 << 20
 PARTS_IN_FLIGHT = 32  # for all the objects of a load
 
 T = TypeVar("T")
+
+
+def _result(future: Future[T]) -> T:
+    """A Ctrl-C that reaches another thread does not end a wait, so each is short."""
+    while not future.done():
+        wait([future], 0.1)
+    return future.result()
 
 
 def in_order(tasks: Iterable[Callable[[], T]], ahead: int) -> Generator[T]:
@@ -40,9 +47,9 @@ def in_order(tasks: Iterable[Callable[[], T]], ahead: int) -> Generator[T]:
         running.append(Future())
         threading.Thread(target=run, args=[task, running[-1]], daemon=True).start()
         if len(running) >= ahead:
-            yield running.popleft().result()
+            yield _result(running.popleft())
     while running:
-        yield running.popleft().result()
+        yield _result(running.popleft())
 
 
 @contextlib.contextmanager
