@@ -79,7 +79,7 @@ def with_warmset(paths, facts, seconds):
             "warmset, cast to bfloat16": stream_rate(ds, BATCH, seconds, cast={"x": "bfloat16"}),
             ("32", "warmset"): stream_rate(ds, 32, seconds),
             ("consumer", "time waited at half the peak rate"): waited,
-            ("call", "time inside next(), waiting or not"): inside,
+            ("consumer", "time inside next(), waiting or not"): inside,
             ("read", "warmset"): read,
             ("consumer", "CPU used while it takes nothing"): idle,
             ("private", "warmset"): held / 1e6,
@@ -198,7 +198,7 @@ def large_rows(report, gigabytes):
         f"Batches of 4,096 that the consumer reads whole, {what}", "M rows/s", figures.only("read")
     )
     consumer = figures.only("consumer")
-    report.table(f"A slower consumer, {gigabytes} GB", "%", consumer | figures.only("call"))
+    report.table(f"A slower consumer, {gigabytes} GB", "%", consumer)
     for name, value, floor in [
         ("/ best of np.take and index_select", ours / figures.best(TAKE, SELECT), 2.5),
         (f"/ {TAKE_ALL}", ours / figures.median(TAKE_ALL), 2.5),

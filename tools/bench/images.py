@@ -26,7 +26,7 @@ SIDE, BATCH = 224, 32
 STEPS = {"crop": "random", "hflip": 0.5}
 RECORDS = 5000
 
-OURS, DECODED = "warmset", "warmset, from a set decoded once to 256²"
+OURS, DECODED = "warmset", "decoded once to 256²"
 SMOOTH, PLAIN = "tf.data, antialiased", "tf.data, not antialiased"
 FFCV = "FFCV"
 LOADER, BARE = "DataLoader with Pillow", "limit: libjpeg-turbo alone, on the same crops"
@@ -86,6 +86,10 @@ def with_warmset(side, rows, seconds):
     ):
         check(pixels, files, np.array([row, 0, 0, *opened(files[row]).size[::-1], 1]), False)
 
+    bound = BoundImage(warmset.Image(SIDE, **STEPS), None)
+    for row, chosen in enumerate(zip(*draw_crops(files, 8), strict=True)):
+        check(bound.decode_one(images[row], row), files, *chosen)
+
     def batches(source, blend=None, **steps):
         decode = {"image": warmset.Image(SIDE, **STEPS, **steps)}
         return source.batches(BATCH, seed=0, decode=decode, blend=blend)
@@ -97,7 +101,7 @@ def with_warmset(side, rows, seconds):
         heavy = {"rotate": 15, "mean": 0.45, "std": 0.22, "dtype": "bfloat16"}
         heavy["blend"] = warmset.CutMix("label", classes=5)
         streams |= {
-            DECODED: batches(decoded),
+            ("more", DECODED): batches(decoded),
             ("more", "from JPEG, with rotation, CutMix and bfloat16"): batches(ds, **heavy),
             ("more", "decoded once, with the same"): batches(decoded, **heavy),
             ("more", "decoded once, to float32"): batches(decoded, dtype="float32"),
@@ -307,7 +311,7 @@ def compare(report, side, batches_per_core):
     if side:
         report.target(
             f"a set decoded once against tf.data without antialiasing on {what}",
-            figures.median(DECODED) / plain,
+            figures.median(("more", DECODED)) / plain,
             at_least=8,
         )
         report.table(f"warmset with other steps, {what}", "images/s", figures.only("more"))

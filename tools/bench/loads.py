@@ -118,7 +118,7 @@ def stored(report, gigabytes):
     report.table(f"A new process on {gigabytes} warm GB", "ms", times)
     reload_ms = 1e3 * data[1]["bytes"] / 1e9 / figures.median(USUAL)
     report.target(
-        f"NumPy's reload of {gigabytes} GB / attach and first batch",
+        f"NumPy's usual cold reload of {gigabytes} GB / attach and first batch",
         reload_ms / times.median("load to first batch"),
         at_least=1000 if gigabytes >= 6 else 100,
     )

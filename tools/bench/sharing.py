@@ -82,6 +82,7 @@ def experiments(name, make, counts, paths, facts, seconds):
             held = memory.server(memory.server_pid()) if name == "warmset" else 0
             held += facts["bytes"] if make is _mapped_stream else 0  # in the page cache
             label = f"{name}, {count} at once"
+            assert name != "warmset" or shared > 0.99 * facts["bytes"] > private
             figures[label] = speed / 1e6
             figures["memory", label] = (private + held) / 1e6
             figures["resident", label] = shared / facts["bytes"]
