@@ -2,13 +2,15 @@
 
 import gzip
 import random
+import resource
+import shutil
 import struct
 
 import numpy as np
 import pytest
 
 import warmset
-from support import corpus
+from support import corpus, server
 from support.records import megatron_index, plain, table, write
 
 JPEG = b"\xff\xd8\xff\xe0"
@@ -164,3 +166,18 @@ def test_text_in_another_encoding_is_refused_with_a_way_out(tmp_path, data, caus
     with pytest.raises(warmset.DataError, match=cause):
         warmset.load(path)
     assert table(warmset.load(path, features={"text": "binary"})) == {"text": data.splitlines()}
+
+
+@pytest.mark.stress
+def test_a_million_files_load_with_few_descriptors(tmp_path, socket_path):
+    names = [f"{n // 1000}/{n}.jpg" for n in range(1_000_000)]
+    for folder in range(1000):
+        (tmp_path / str(folder)).mkdir()
+    for name in names:
+        (tmp_path / name).write_bytes(JPEG + name.encode())
+    warmset.put("started", {"x": [0]})
+    resource.prlimit(server.pid_of(socket_path), resource.RLIMIT_NOFILE, (256, 256))
+    ds = warmset.load(tmp_path)
+    assert list(ds["path"]) == names
+    assert bytes(ds["image"].values) == b"".join(JPEG + name.encode() for name in names)
+    shutil.rmtree(tmp_path)
