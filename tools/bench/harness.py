@@ -78,7 +78,7 @@ class Figures(defaultdict):
 class Report:
     def __init__(self, quick):
         self.quick = quick
-        self.rounds = 2 if quick else 5
+        self.rounds = 1 if quick else 5
         self.seconds = 0.15 if quick else 0.6  # for one reading of a steady rate
         self.sizes_gb = [0.6] if quick else [0.6, 6]
         self.tables, self.targets, self.notes = [], [], []

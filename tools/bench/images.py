@@ -87,8 +87,10 @@ def with_warmset(side, rows, seconds):
         check(pixels, files, np.array([row, 0, 0, *opened(files[row]).size[::-1], 1]), False)
 
     bound = BoundImage(warmset.Image(SIDE, **STEPS), None)
-    for row, chosen in enumerate(zip(*draw_crops(files, 8), strict=True)):
-        check(bound.decode_one(images[row], row), files, *chosen)
+    for row, data in enumerate(files[:8]):
+        chosen = bound.choices(opened(data).size[::-1], row)
+        crop = np.array([row, *chosen["crop"], 1])
+        check(bound.decode_one(data, row), files, crop, chosen["hflip"])
 
     def batches(source, blend=None, **steps):
         decode = {"image": warmset.Image(SIDE, **STEPS, **steps)}

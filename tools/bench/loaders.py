@@ -251,8 +251,9 @@ def with_ffcv(paths, facts, seconds):
 
 def run(report):
     arguments = (*icecube.shards(0.6), report.seconds)
-    contenders = [with_torch, with_tensorflow, with_jax_and_keras, with_grain]
-    contenders += [with_hugging_face] + ([] if report.quick else [with_webdataset, with_ffcv])
+    contenders = [with_torch, with_tensorflow, with_jax_and_keras]
+    if not report.quick:
+        contenders += [with_grain, with_hugging_face, with_webdataset, with_ffcv]
     figures = report.race(*(Contender(each, arguments) for each in contenders), rounds=3)
     title = "Shuffled batches of 4,096 rows of 1,344 bytes"
     report.table("Loaders on 0.6 GB, batches of 4,096", "M rows/s", figures, chart=title)
